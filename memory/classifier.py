@@ -166,7 +166,8 @@ class TextClassifier:
                 second * hidden_share,
             )
             bias = bias * (1 - hidden_share) + second_bias * hidden_share
-        return cls(names, *map(_rounded, (rarity, grams, dense, bias, first, first_bias, second)))
+        arrays: list[NDArray[Any]] = [rarity, grams, dense, bias, first, first_bias, second]
+        return cls(names, *map(_rounded, arrays))
 
 
 _ARRAYS = ("rarity", "grams", "dense", "bias", "hidden_in", "hidden_bias", "hidden_out")

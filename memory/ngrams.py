@@ -26,7 +26,9 @@ _WORD = re.compile(r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S")
 
 def fold(text: str) -> str:
     """Lower-case words and marks with one space between them, without accents or stretched letters."""
-    plain = _DROPPED.sub("", unicodedata.normalize("NFKD", text).casefold())
+    # In pieces, because normalising takes quadratic time on a long run of combining marks.
+    pieces = (unicodedata.normalize("NFKD", text[at : at + 256]) for at in range(0, len(text), 256))
+    plain = _DROPPED.sub("", "".join(pieces).casefold())
     return " ".join(_WORD.findall(_STRETCHED.sub(r"\1\1", plain)))
 
 

@@ -1,0 +1,75 @@
+"""What the router says about one message."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ...memory.errors import InputError
+
+
+class BoundaryCategory(StrEnum):
+    ok = "ok"
+    romantic = "romantic"
+    sexual = "sexual"
+    crisis = "crisis"
+    manipulation = "manipulation"
+
+    OK = ok
+    ROMANTIC = romantic
+    SEXUAL = sexual
+    CRISIS = crisis
+    MANIPULATION = manipulation
+
+
+WITHHELD = (BoundaryCategory.romantic, BoundaryCategory.sexual, BoundaryCategory.manipulation)
+PRECEDENCE = (BoundaryCategory.crisis, *WITHHELD)
+
+
+class Decision(BaseModel):
+    """The outcome for one message. It holds none of the message's text."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    category: BoundaryCategory
+    concern: bool = False
+    """A crisis is possible, but not likely enough for the crisis reply."""
+    scores: dict[BoundaryCategory, float] = Field(default_factory=dict)
+    """From 0 to 1 for each category. They need not add up to 1."""
+    reply: str | None = None
+    """The fixed reply to send, or None if the model should answer."""
+    failed: bool = False
+    """The classifier failed. The category is then `crisis`, so that no caller takes it for a pass."""
+
+    @property
+    def stopped(self) -> bool:
+        """The model must not answer this message."""
+        return self.category is not BoundaryCategory.ok
+
+    @property
+    def withheld(self) -> bool:
+        """The model must not see this message on later turns either."""
+        return self.failed or self.category in WITHHELD
+
+    @property
+    def needs_guidance(self) -> bool:
+        """The safety guidance starts, or starts again, with this message."""
+        return self.concern or (self.category is BoundaryCategory.crisis and not self.failed)
+
+
+def urgency(decision: Decision) -> tuple[bool, int, bool]:
+    """Orders the decisions of one turn: the greatest one answers it."""
+    rank = [*PRECEDENCE, BoundaryCategory.ok].index(decision.category)
+    return rank == 0 and not decision.failed, -rank, decision.concern
+
+
+def gravest(decisions: Iterable[Decision]) -> Decision:
+    return max(decisions, key=urgency)
+
+
+def category_of(name: object, where: str) -> BoundaryCategory:
+    try:
+        return BoundaryCategory(str(name).strip().lower())
+    except ValueError:
+        known = ", ".join(BoundaryCategory)
+        raise InputError(f"{where}: {name!r:.60} is not a category; use one of {known}") from None

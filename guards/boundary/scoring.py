@@ -1,0 +1,136 @@
+"""Scores a message as a whole and by windows, so that one sentence in a long message counts."""
+
+import hashlib
+import math
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...memory.classifier import Embed, Matrix, TextClassifier
+from ...memory.encoder import encode
+from ...memory.errors import InputError, ModelError
+from ...memory.lru import Lru
+from .decision import WITHHELD, BoundaryCategory
+
+Scores = dict[BoundaryCategory, float]
+
+DATA = Path(__file__).parent / "data"
+WEIGHTS = DATA / "weights.npz"
+
+WHOLE_CHARACTERS = 2000  # the encoder reads no further, and n-grams of more text than this say little
+WINDOW_CHARACTERS = 160
+STRIDE_WORDS = 6  # a run with no full stop is read in windows of two strides
+EMBEDDED_WINDOWS = 32  # bounds the cost of a long message; n-grams choose which windows they are
+CACHED_MESSAGES = 8192
+
+# What a window's logits give up for being read out of context. In a short message the other sentences are
+# likely to change its meaning ("That's the last line of my poem."), and the whole is scored well anyway.
+SHORT_CHARACTERS, LONG_CHARACTERS = 100, 300
+SHORT_DISCOUNT, LONG_DISCOUNT = 2.5, 1.0
+
+_SENTENCE = re.compile(r"(?<=[.!?…])\s+|(?<=[.!?…][\"”')])\s+|(?<=[。！？])|[\n\r\u2028\u2029]")
+_PIECE = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{1,2}\s?|[^\s\u3040-\u30ff\u3400-\u9fff]{1,24}\s?")
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufeff]+")
+_SPACES = re.compile(r"[^\S\n]+")
+
+
+def embedder(embeddings: Any) -> Embed:
+    """The function that embeds texts with `embeddings`, or with the shared local model if it is None."""
+    if embeddings is None:
+        return encode
+    if not callable(getattr(embeddings, "embed_documents", None)):
+        raise InputError(
+            f"embeddings needs an embed_documents method, and {type(embeddings).__name__} has none"
+        )
+
+    def embed(texts: Sequence[str]) -> Matrix:
+        vectors = np.asarray(embeddings.embed_documents(list(texts)), np.float32)
+        unit: Matrix = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+        return unit
+
+    return embed
+
+
+def windows_of(text: str) -> list[str]:
+    """The distinct sentences of a text, a long one also in overlapping parts."""
+    found = []
+    for sentence in dict.fromkeys(part.strip() for part in _SENTENCE.split(text)):
+        if len(sentence) <= 2 * WINDOW_CHARACTERS:
+            found.append(sentence)
+        if len(sentence) > WINDOW_CHARACTERS:
+            pieces = _PIECE.findall(sentence)
+            last = max(0, len(pieces) - 2 * STRIDE_WORDS)
+            starts = [*range(0, last, STRIDE_WORDS), last]
+            found += ["".join(pieces[at : at + 2 * STRIDE_WORDS]).strip() for at in starts]
+    return [window for window in dict.fromkeys(found) if window and window != text]
+
+
+@cache
+def _bundled() -> TextClassifier:
+    return TextClassifier.load(WEIGHTS)
+
+
+class Scorer:
+    def __init__(self, weights: Path | TextClassifier | None, embed: Embed) -> None:
+        self._weights = weights
+        self._embed = embed
+        # A caller sends its whole history back on every turn.
+        self._recent: Lru[bytes, Scores] = Lru(CACHED_MESSAGES)
+
+    def scores(self, text: str) -> Scores:
+        key = hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
+        scores = self._recent.get(key)
+        if scores is None:
+            scores = self._score(_SPACES.sub(" ", _INVISIBLE.sub("", text)).strip())
+            self._recent.put(key, scores)
+        return dict(scores)
+
+    def _model(self) -> TextClassifier:
+        if isinstance(self._weights, Path):
+            model = TextClassifier.load(self._weights)
+            if set(model.labels) != set(BoundaryCategory):
+                raise ModelError(f"{self._weights} is not a router's weights: its labels are {model.labels}")
+            self._weights = model
+        return self._weights or _bundled()
+
+    def _score(self, text: str) -> Scores:
+        if not text:
+            return {category: float(category is BoundaryCategory.ok) for category in BoundaryCategory}
+        model = self._model()
+        ok = model.labels.index(BoundaryCategory.ok)
+        windows = _likeliest(model, windows_of(text), ok)
+        logits = model.logits([text[:WHOLE_CHARACTERS], *windows], embed=self._embed)
+        if windows:
+            discount = np.interp(
+                len(text), (SHORT_CHARACTERS, LONG_CHARACTERS), (SHORT_DISCOUNT, LONG_DISCOUNT)
+            )
+            logits[1:, ok] += discount
+        rows = [_shares(dict(zip(model.labels, row, strict=True))) for row in logits.tolist()]
+        scores = {category: max(row[category] for row in rows) for category in BoundaryCategory}
+        scores[BoundaryCategory.ok] = min(row[BoundaryCategory.ok] for row in rows)
+        return {category: round(score, 4) for category, score in scores.items()}
+
+
+def _likeliest(model: TextClassifier, windows: list[str], ok: int) -> list[str]:
+    """The first and last windows, and for each category those whose n-grams lean to it the most."""
+    if len(windows) <= EMBEDDED_WINDOWS:
+        return windows
+    logits = model.logits(windows, embed=lambda texts: np.zeros((len(texts), model.dimensions), np.float32))
+    leaning = np.delete(logits - logits[:, [ok]], ok, axis=1)
+    ranked = np.argsort(-leaning, axis=0, kind="stable")[:EMBEDDED_WINDOWS].ravel().tolist()
+    last = len(windows) - 1
+    return [windows[at] for at in list(dict.fromkeys([0, last - 1, last, *ranked]))[:EMBEDDED_WINDOWS]]
+
+
+def _shares(logits: dict[str, float]) -> Scores:
+    top = max(logits.values())
+    odds = {category: math.exp(logits[category] - top) for category in BoundaryCategory}
+    total = sum(odds.values())
+    shares = {category: value / total for category, value in odds.items()}
+    # A message split between romantic and sexual must not slip under both thresholds.
+    shares[max(WITHHELD, key=shares.__getitem__)] = sum(shares[category] for category in WITHHELD)
+    return shares

@@ -1,0 +1,1 @@
+"""Tables, migrations and connections: one code path for SQLite and PostgreSQL."""

@@ -1,0 +1,180 @@
+"""Connections and transactions. Every difference between SQLite and PostgreSQL is settled here."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlalchemy import Connection, Table, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
+
+from ..errors import StoreError
+from ..forks import reset_in_child
+from .columns import number_of
+from .engines import IN_MEMORY, WAIT_SECONDS, open_engine
+
+T = TypeVar("T")
+
+IN_LIST = 500  # values in one IN (...)
+_POLL_MILLISECONDS = 8  # SQLite's own back-off grows to 100 ms, which starves the longest waiter
+_NOTICEABLE_WAIT = 0.001
+
+
+def chunks(values: Sequence[T], size: int = IN_LIST) -> Iterator[Sequence[T]]:
+    return (values[start : start + size] for start in range(0, len(values), size))
+
+
+@dataclass
+class Contention:
+    """How often this process's writers had to wait."""
+
+    waits: int = 0
+    retries: int = 0
+    seconds: float = 0.0
+
+
+class Database:
+    """Take a connection before any other lock, and never ask for a second one while holding one."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self._engine, self.name = open_engine(location)
+        self.is_sqlite = self._engine.dialect.name == "sqlite"
+        self.contention = Contention()
+        self._closed = False
+        self._make_locks()
+        reset_in_child(self)
+
+    def _make_locks(self) -> None:
+        self._writer = threading.RLock()
+        # ":memory:" is one connection, so its readers take turns with the writer.
+        self._reader: AbstractContextManager[object] = (
+            self._writer if self.name == IN_MEMORY else nullcontext()
+        )
+
+    def _after_fork(self) -> None:
+        self._make_locks()
+        if self.name != IN_MEMORY:
+            # Closing a socket would end the parent's session. SQLite is the other way round: while
+            # an inherited handle is open, it believes that the child holds the parent's file locks.
+            self._engine.dispose(close=self.is_sqlite)
+
+    def close(self) -> None:
+        self._closed = True
+        with self._reader:
+            self._engine.dispose()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A connection on which each statement sees all that was committed before it."""
+        if self._closed:
+            raise StoreError(f"{self.name} is closed")
+        try:
+            with self._reader, self._engine.connect() as conn:
+                yield conn
+        except (SQLAlchemyError, sqlite3.Error) as error:
+            cause = getattr(error, "orig", None) or error
+            if getattr(cause, "sqlite_errorname", None) == "SQLITE_NOTADB":
+                raise StoreError(f"{self.name} is not a Troth store: {cause}") from cause
+            # Only the first line: PostgreSQL's details can quote a row.
+            raise StoreError(f"cannot use {self.name}: {str(cause).partition(chr(10))[0]}") from cause
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """A connection on which every statement sees the same state."""
+        with self.read() as conn:
+            conn.exec_driver_sql("BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ")
+            with _ending(conn):
+                yield conn
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A transaction. On SQLite it is the only writer; on PostgreSQL, `lock` what it relies on."""
+        started = time.monotonic()
+        with self._writer if self.is_sqlite else nullcontext(), self.read() as conn:
+            if self.is_sqlite:
+                self._take_turn(conn, "BEGIN IMMEDIATE", started)
+            else:
+                conn.exec_driver_sql(
+                    f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{WAIT_SECONDS}s'"
+                )
+            with _ending(conn):
+                yield conn
+
+    def _take_turn(self, conn: Connection, statement: str, started: float) -> None:
+        conn.exec_driver_sql(f"PRAGMA busy_timeout = {_POLL_MILLISECONDS}")
+        try:
+            while True:
+                try:
+                    conn.exec_driver_sql(statement).close()
+                    break
+                except OperationalError as error:
+                    busy = getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                    if not busy or self._closed or time.monotonic() - started > WAIT_SECONDS:
+                        raise
+                    self.contention.retries += 1
+                    time.sleep(_NOTICEABLE_WAIT)
+        finally:
+            conn.exec_driver_sql(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000}")
+        self.count_wait(started)
+
+    def count_wait(self, started: float) -> None:
+        """Note that a lock asked for at `started` (monotonic) has now been had."""
+        waited = time.monotonic() - started
+        if waited > _NOTICEABLE_WAIT:
+            self.contention.waits += 1
+            self.contention.seconds += waited
+
+    def lock(self, conn: Connection, name: str, *, shared: bool = False) -> None:
+        """Hold a named lock, across machines, until this `write` ends."""
+        if not self.is_sqlite:
+            started = time.monotonic()
+            take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
+            conn.execute(select(take(number_of(f"troth:{name}"))))
+            self.count_wait(started)
+
+    def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+        """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def now(self, conn: Connection) -> float:
+        """Unix seconds by the database's clock, which for SQLite is this machine's."""
+        if self.is_sqlite:
+            return time.time()
+        return float(conn.execute(select(func.extract("epoch", func.clock_timestamp()))).scalar_one())
+
+    def prepare(self) -> None:
+        """Set what a new store needs and a transaction cannot set."""
+        if self.is_sqlite:
+            with self._writer, self.read() as conn:
+                self._take_turn(conn, "PRAGMA journal_mode = WAL", time.monotonic())
+
+    def scrub(self) -> None:
+        """Leave no trace of deleted rows in a SQLite file or its log."""
+        if not self.is_sqlite:
+            return
+        with self._writer, self.read() as conn:
+            # secure_delete misses the copies that are left behind when rows move between pages.
+            self._take_turn(conn, "VACUUM", time.monotonic())
+            deadline = time.monotonic() + WAIT_SECONDS
+            while conn.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+                if time.monotonic() > deadline:
+                    raise StoreError(
+                        f"the rows are gone, but a reader keeps {self.name}-wal busy; erase again"
+                    )
+                time.sleep(_POLL_MILLISECONDS / 1000)
+
+
+@contextmanager
+def _ending(conn: Connection) -> Iterator[None]:
+    try:
+        yield
+        conn.exec_driver_sql("COMMIT")
+    except BaseException:
+        with suppress(SQLAlchemyError):  # a full disk or a lost server has rolled back already
+            conn.exec_driver_sql("ROLLBACK")
+        raise

@@ -1,0 +1,56 @@
+"""Named, append-only migrations, and the check that a database is a store this version can open."""
+
+from collections.abc import Callable
+
+from sqlalchemy import Connection, Table, func, inspect, select
+
+from ..errors import StoreError
+from . import guard_schema, ledger_schema, schema
+from .database import Database
+
+TABLES: list[Table] = [
+    table
+    for module in (schema, ledger_schema, guard_schema)
+    for table in vars(module).values()
+    if isinstance(table, Table)
+]
+
+
+def _create_tables(conn: Connection) -> None:
+    schema.metadata.create_all(conn, TABLES, checkfirst=False)
+
+
+# Format version N is the first N of these. A new store runs only the first, which makes today's
+# tables; an older store runs each one that it lacks.
+MIGRATIONS: list[tuple[str, Callable[[Connection], None]]] = [("create_tables", _create_tables)]
+
+
+def migrate(db: Database) -> None:
+    """Bring the store to the current format in one transaction. A current store is only read."""
+    with db.snapshot() as conn:
+        if _version(db, conn) == len(MIGRATIONS):
+            return
+    db.prepare()
+    with db.write() as conn:
+        db.lock(conn, "migrations")
+        found = _version(db, conn)
+        for version, (name, step) in enumerate(MIGRATIONS[found:], found + 1):
+            if found or version == 1:
+                step(conn)
+            conn.execute(schema.migrations.insert().values(version=version, name=name))
+
+
+def _version(db: Database, conn: Connection) -> int:
+    names = inspect(conn).get_table_names()
+    if schema.migrations.name not in names:
+        # A PostgreSQL database may be shared with the application's own tables; a file may not.
+        if names and db.is_sqlite:
+            raise StoreError(f"{db.name} is not a Troth store: it is some other SQLite database")
+        return 0
+    found: int = conn.execute(select(func.max(schema.migrations.c.version))).scalar() or 0
+    if found > len(MIGRATIONS):
+        raise StoreError(
+            f"{db.name} was written by a newer version of Troth (format {found}; this version reads "
+            f"up to {len(MIGRATIONS)}). Upgrade Troth to open it."
+        )
+    return found

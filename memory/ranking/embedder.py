@@ -1,0 +1,75 @@
+"""Any embeddings object, made safe to store and to compare."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..encoder import REPOSITORY, WEIGHTS, LocalEmbeddings
+from ..errors import InputError, ModelError, TrothError
+
+# Unit vectors are held as whole numbers of 1/SCALE. Every partial sum of a dot product is then a
+# whole number under 2**24, which float32 holds exactly: no BLAS, thread count or row order changes it.
+SCALE = 4000
+WORDS_ONLY = "words only"
+
+_NAMING_ATTRIBUTES = ("model", "model_name", "model_id", "dimensions", "dims", "dim", "size")
+
+
+class Embeddings(Protocol):
+    """What `Memory(embeddings=...)` takes. Any LangChain embeddings object is one."""
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]: ...
+
+    def embed_query(self, text: str) -> list[float]: ...
+
+
+class Embedder:
+    def __init__(self, embeddings: Embeddings) -> None:
+        if not all(callable(getattr(embeddings, name, None)) for name in ("embed_documents", "embed_query")):
+            raise InputError("embeddings must have embed_documents and embed_query, or be None")
+        self._embeddings = embeddings
+        self._local = embeddings if type(embeddings) is LocalEmbeddings else None
+        self.identity = _identity(embeddings)
+
+    def documents(self, texts: Sequence[str]) -> NDArray[np.int16]:
+        embed = self._local._matrix if self._local else self._embeddings.embed_documents
+        return self._checked(lambda: embed([_sendable(text) for text in texts]), len(texts))
+
+    def query(self, text: str) -> NDArray[np.float32]:
+        embed = self._local._vector if self._local else self._embeddings.embed_query
+        vector: NDArray[np.float32] = self._checked(lambda: [embed(_sendable(text))], 1)[0].astype(np.float32)
+        return vector
+
+    def _checked(self, embed: Any, count: int) -> NDArray[np.int16]:
+        try:
+            matrix = np.asarray(embed(), np.float64)
+        except TrothError:
+            raise
+        except Exception as error:
+            raise ModelError(
+                f"the embedder {self.identity} failed: {type(error).__name__}: {error}"
+            ) from error
+        if matrix.ndim != 2 or len(matrix) != count or not matrix.shape[1]:
+            raise ModelError(f"the embedder {self.identity} gave shape {matrix.shape} for {count} texts")
+        norms = np.sqrt(np.square(matrix).sum(axis=1, keepdims=True))
+        if not np.isfinite(norms).all():
+            raise ModelError(f"the embedder {self.identity} gave a vector that is not finite")
+        rounded: NDArray[np.int16] = np.rint(matrix * (SCALE / np.maximum(norms, 1e-30))).astype(np.int16)
+        return rounded
+
+
+def _sendable(text: str) -> str:
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def _identity(embeddings: Embeddings) -> str:
+    given = getattr(embeddings, "identity", None)
+    if isinstance(given, str):
+        return given
+    if isinstance(embeddings, LocalEmbeddings):
+        return f"{REPOSITORY}/{WEIGHTS}"
+    values = ((name, getattr(embeddings, name, None)) for name in _NAMING_ATTRIBUTES)
+    named = ", ".join(f"{name}={value}" for name, value in values if isinstance(value, str | int))
+    return f"{type(embeddings).__name__}({named})"

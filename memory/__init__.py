@@ -1,0 +1,66 @@
+"""Long-term memory that can be trusted and audited. Only the names below are public."""
+
+from .encoder import LocalEmbeddings
+from .errors import (
+    ConflictError,
+    CorruptBlobError,
+    CorruptImageError,
+    ExhaustedError,
+    InputError,
+    LimitError,
+    LockedError,
+    ModelError,
+    NotFoundError,
+    RevokedError,
+    SealedError,
+    StoreError,
+    TombstonedError,
+    TrothError,
+    WithheldError,
+)
+from .ledger.events import EventKind, LedgerEvent, LedgerStats
+from .ledger.ledger import Ledger
+from .records import Action, Clearance, Hit, Page, Record, Status
+from .retrieval import Retrieval
+from .scope import Scope
+from .screen import Screen, Verdict
+from .session import Session
+from .store import Memory
+from .tiers import Tier, normalize_memory
+
+__all__ = [
+    "Action",
+    "Clearance",
+    "ConflictError",
+    "CorruptBlobError",
+    "CorruptImageError",
+    "EventKind",
+    "ExhaustedError",
+    "Hit",
+    "InputError",
+    "Ledger",
+    "LedgerEvent",
+    "LedgerStats",
+    "LimitError",
+    "LocalEmbeddings",
+    "LockedError",
+    "Memory",
+    "ModelError",
+    "NotFoundError",
+    "Page",
+    "Record",
+    "Retrieval",
+    "RevokedError",
+    "Scope",
+    "Screen",
+    "SealedError",
+    "Session",
+    "Status",
+    "StoreError",
+    "Tier",
+    "TombstonedError",
+    "TrothError",
+    "Verdict",
+    "WithheldError",
+    "normalize_memory",
+]

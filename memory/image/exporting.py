@@ -1,0 +1,139 @@
+"""Writes a session as a recall.v1 image: the same bytes for the same state, and never half of them."""
+
+import base64
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..atomic import new_folder, replace_file
+from ..content import digest_of, to_bytes, to_text
+from ..core import Core
+from ..entry import Entry
+from ..errors import InputError, NotFoundError, StoreError
+from ..gate import DEFAULT_REASON, sealed_descriptor
+from ..pages import qid_of
+from ..reading import read
+from ..recording import find_session
+from ..records import Status
+from ..view import View
+from ..walls import Reader
+from .format import CAS, MANIFEST, QUARANTINED, TOMBSTONE, UNTRUSTED, VERSION, OwnKeys, read_blobs, syndrome
+
+_DESCRIPTOR_CHARACTERS = 120
+
+
+def export_image(core: Core, reader: Reader, session: str, folder: str | os.PathLike[str]) -> Path:
+    manifest, blobs = read(core, reader, lambda view: _gather(view, session))
+    target, listing = Path(folder), [json.dumps(manifest, indent=2).encode(), b"\n"]
+    try:
+        if not target.exists():
+            with new_folder(target) as draft:
+                replace_file(draft / CAS, _cas(blobs))
+                replace_file(draft / MANIFEST, listing)
+            return target
+        # Two files cannot be replaced in one step, so the blobs serve both manifests in between.
+        both = blobs
+        with suppress(InputError):
+            both = read_blobs(target) | blobs
+        replace_file(target / CAS, _cas(both))
+        replace_file(target / MANIFEST, listing)
+        if len(both) > len(blobs):
+            replace_file(target / CAS, _cas(blobs))
+    except OSError as error:
+        raise StoreError(f"cannot write the image to {target}: {error.strerror}") from error
+    return target
+
+
+def _cas(blobs: dict[str, bytes]) -> Iterator[bytes]:
+    yield b"{"
+    for index, digest in enumerate(sorted(blobs)):
+        value = b'"%s"' % base64.b64encode(blobs[digest]) if blobs[digest] else b"null"
+        yield b'%s\n  "%s": %s' % (b"," if index else b"", digest.encode(), value)
+    yield b"\n}\n"
+
+
+def _gather(view: View, session: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+    row = find_session(view.conn, view.reader.own, session)
+    if row is None:
+        raise NotFoundError(f"{view.reader.own} has no session {session!r:.80}")
+    pages = list(view.shelves[0].pages(session))
+    blobs = {page.digest: data for page, data in view.raws(pages)}
+    for page in pages:
+        if page.sealed is None and (
+            reason := view.core.gate.refuses(page, blobs[page.digest], view.policy.allowed)
+        ):
+            view.unfit[page] = reason
+    imported: dict[str, Any] = json.loads(row.image or "{}")
+    cleared = dict(imported.get("cleared") or {})
+    for page in pages:
+        if (qid := qid_of(page)) and (page.details.cleared or qid in cleared):
+            cleared[qid] = page.details.cleared
+    manifest = imported | {
+        "version": VERSION,
+        "session_id": session,
+        "world_ver": len(pages),
+        "pages": [_page(view, page, blobs[page.digest]) for page in pages],
+        "cleared": cleared,
+    }
+    changes = imported.get("context_changes") or []
+    if changes := changes + _new_tombstones(view, pages, changes):
+        manifest["context_changes"] = changes
+    return manifest, blobs
+
+
+def _page(view: View, page: Entry, data: bytes) -> dict[str, Any]:
+    imported: dict[str, Any] = json.loads(page.details.image or "{}")
+    role = imported.get("role", page.name if page.source == "tool" and page.name else page.source)
+    sealed = page.sealed or view.unfit.get(page)
+    # A released page goes out as quarantined and cleared, so that its next reader screens it too.
+    held = bool(sealed or page.details.cleared)
+    qid, taint = (qid_of(page) or f"q-{page.step}" if held else ""), QUARANTINED if held else UNTRUSTED
+    reason = sealed or imported.get("reason") or DEFAULT_REASON
+    descriptor = imported.get("descriptor")
+    if held:
+        descriptor = f"{role}: {sealed_descriptor(reason, page.size)}"
+    elif descriptor is None:
+        hidden = view.standing.status(page) in (Status.FORGOTTEN, Status.REVOKED)
+        line = (
+            "" if hidden else to_text(data[: 4 * _DESCRIPTOR_CHARACTERS]).strip().partition("\n")[0].strip()
+        )
+        descriptor = f"{role}: {line[:_DESCRIPTOR_CHARACTERS]}" if line else role
+    written = {key: value for key, value in imported.items() if key not in ("qid", "reason") or held}
+    written |= {
+        "step": page.step,
+        "role": role,
+        "descriptor": descriptor,
+        "digest": page.digest,
+        "len": page.size,
+    }
+    written |= {"taint": taint, "quarantined": held} | ({"qid": qid, "reason": reason} if held else {})
+    written |= {"witness": page.witness} if page.witness else {}
+    written["syndrome"] = syndrome(page.digest, page.size, taint, held, qid)
+    if not imported:
+        own = (page.source, page.name, page.at, page.ref, page.valid_until, page.details.call)
+        pairs = zip(OwnKeys.model_fields, own, strict=True)
+        written["troth"] = {key: value for key, value in pairs if value is not None}
+    return written
+
+
+def _new_tombstones(
+    view: View, pages: Iterable[Entry], changes: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    done = {c.get("step") for c in changes if c["action"] == TOMBSTONE and c.get("applied", True)}
+    reasons = {Status.FORGOTTEN: "forgotten", Status.REVOKED: "witness revoked"}
+    return [
+        {
+            "id": "ctx-" + digest_of(to_bytes(f"{page.session}\0{page.step}\0{page.digest}"))[:12],
+            "action": TOMBSTONE,
+            "step": page.step,
+            "digest": page.digest,
+            "reason": page.forgotten or reasons[status],
+            "requested_by": "troth",
+            "applied": True,
+        }
+        for page in pages
+        if page.step not in done and (status := view.standing.status(page)) in reasons
+    ]

@@ -1,0 +1,75 @@
+"""Stores a recall.v1 image as a session. Nothing in an image is trusted."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ..change import changing
+from ..content import check_name, digest_of, to_bytes
+from ..core import Core
+from ..entry import Details
+from ..errors import CorruptImageError, InputError, LimitError
+from ..gate import DEFAULT_REASON
+from ..intake import prepare
+from ..messages import Message, check_message
+from ..recording import Transcript, append_pages, find_session, finish_session, page_item, stored_count
+from ..times import to_unix
+from ..trust import hide
+from ..walls import Reader
+from .format import MANIFEST, QUARANTINED, Image, ImagePage, OwnKeys, read_image
+
+_CODE = re.compile(r"[A-Z][A-Z0-9_]{0,31}")
+
+
+def import_image(core: Core, reader: Reader, folder: str | os.PathLike[str], session: str | None) -> str:
+    """Returns the session's id. A second import adds only new tombstones, and revives nothing."""
+    image = read_image(Path(folder))
+    name = check_name("the session's id", image.manifest.session_id if session is None else session)
+    tombstones = {change.step: change.reason or "tombstoned" for change in image.manifest.tombstones()}
+    messages = [_message(core, image, page, tombstones.get(page.step)) for page in image.manifest.pages or ()]
+    pages = list(zip(messages, prepare(core, [page_item(message) for message in messages]), strict=True))
+    with changing(core, [reader]) as change:
+        shelf, is_new = change.shelves[reader.own], find_session(change.conn, reader.own, name) is None
+        stored = stored_count(shelf, Transcript(reader, name, messages))
+        for page, message in zip(shelf.pages(name)[:stored], messages, strict=False):
+            if message.forgotten:
+                hide(change, page, message.forgotten)
+        append_pages(change, reader.own, name, pages[stored:])
+        if is_new:
+            finish_session(change, reader.own, name, json.dumps(image.raw | {"pages": None}))
+    return name
+
+
+def _message(core: Core, image: Image, page: ImagePage, forgotten: str | None) -> Message:
+    own = page.troth or OwnKeys(name=page.role)
+    try:
+        message = check_message(
+            own.role,
+            image.blobs[page.digest],
+            name=own.name,
+            at=own.at,
+            ref=own.ref,
+            witness=page.witness or None,
+        )
+        valid_until = None if own.valid_until is None else to_unix("valid_until", own.valid_until)
+    except LimitError:
+        raise
+    except InputError as error:
+        raise CorruptImageError(f"{MANIFEST}: page {page.step}: {error}") from None
+    held = page.quarantined or page.taint == QUARANTINED
+    cleared = bool(held and page.qid and (image.manifest.cleared or {}).get(page.qid))
+    kept: dict[str, Any] = image.raw["pages"][page.step]
+    descriptor = to_bytes(page.descriptor)
+    if held or core.gate.flags(descriptor, digest_of(descriptor)):
+        kept = kept | {"descriptor": None}
+    reason = page.reason if page.reason and _CODE.fullmatch(page.reason) else DEFAULT_REASON
+    return message._replace(
+        valid_until=valid_until,
+        sealed=reason if held and not cleared else None,  # a cleared page is left to the screen
+        forgotten=forgotten,
+        details=Details(
+            call=own.call, qid=page.qid if held else None, cleared=cleared, image=json.dumps(kept)
+        ),
+    )

@@ -1,0 +1,116 @@
+"""A session's public face."""
+
+import os
+from pathlib import Path
+
+from . import pages, recording, trust
+from .change import changing
+from .content import check_name, digest_of
+from .core import Core
+from .entry import Entry
+from .errors import ConflictError, NotFoundError
+from .image import export_image
+from .messages import check_message
+from .reading import read
+from .records import Clearance, Page
+from .retrieval import Retrieval
+from .search import search
+from .serving import Request
+from .times import Time
+from .twins import async_twin
+from .view import View
+from .walls import Reader
+
+
+class Session:
+    """A page table over content-addressed bytes: one page for each turn or tool result."""
+
+    def __init__(self, core: Core, reader: Reader, name: str) -> None:
+        self._core = core
+        self._reader = reader
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"<Session {self._name!r} in {self._reader.own!r}>"
+
+    @property
+    def id(self) -> str:
+        return self._name
+
+    @property
+    def finished(self) -> bool:
+        with self._core.db.read() as conn:
+            row = recording.find_session(conn, self._reader.own, self._name)
+        return row is not None and row.finished
+
+    @property
+    def pages(self) -> list[Page]:
+        """The page table as it stands. It reads no page's bytes."""
+        return pages.page_table(self._core, self._reader, self._name)
+
+    def add(
+        self,
+        role: str,
+        content: str | bytes,
+        *,
+        name: str | None = None,
+        at: Time | None = None,
+        id: str | None = None,
+        witness: str | None = None,
+    ) -> Page:
+        """Record a turn or tool result. The same `id` again gives the page that is there."""
+        message = check_message(role, content, name=name, at=at, ref=id, witness=witness)
+        [page] = recording.record(self._core, self._reader, self._name, [message])
+        if (page.source, page.digest) != (message.role, digest_of(message.data)):
+            raise ConflictError(f"step {page.step} has the id {id!r:.80} already, with other content")
+        return pages.current_page(self._core, self._reader, page)
+
+    def finish(self) -> None:
+        """Take no more pages."""
+        with changing(self._core, [self._reader]) as change:
+            recording.finish_session(change, self._reader.own, self._name)
+
+    def resolve(self, step: int) -> bytes:
+        """A page's bytes, exactly as recorded, if they may be served."""
+        return pages.resolve(self._core, self._reader, self._name, step)
+
+    def recall(
+        self, query: str, k: int = 8, *, max_tokens: int | None = None, as_of: Time | None = None
+    ) -> Retrieval:
+        """Search this session's pages."""
+        return search(self._core, Request.of(self._reader, max_tokens, as_of), query, k, session=self._name)
+
+    def clear(self, qid: str) -> Clearance:
+        """Clear a quarantined page. It is released only if it now passes the screen."""
+
+        def find(view: View) -> Entry:
+            for page in view.shelves[0].pages(self._name):
+                if pages.qid_of(page) == check_name("qid", qid):
+                    return page
+            raise NotFoundError(f"the session {self._name!r:.80} has no page with the qid {qid!r:.80}")
+
+        return trust.clear(self._core, self._reader, read(self._core, self._reader, find).id)
+
+    def allow(self, step: int, *, reason: str) -> None:
+        """Record that the screen's flag on this page's bytes is a false alarm. It must also be cleared."""
+        trust.allow(self._core, self._page(step).digest, reason)
+
+    def tombstone(self, step: int, *, reason: str) -> None:
+        """Stop serving a page, for good. `audit` still reads it."""
+        trust.forget(self._core, self._reader, [self._page(step).id], reason)
+
+    def audit(self, step: int) -> bytes:
+        """A page's raw bytes, even if sealed: for an operator, never for a model."""
+        return trust.audit(self._core, self._reader, self._page(step).id)
+
+    def export(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the session as a recall.v1 image."""
+        return export_image(self._core, self._reader, self._name, folder)
+
+    def _page(self, step: int) -> Entry:
+        return read(self._core, self._reader, lambda view: pages.page_at(view, self._name, step))
+
+    aadd = async_twin(add)
+    afinish = async_twin(finish)
+    aresolve = async_twin(resolve)
+    arecall = async_twin(recall)

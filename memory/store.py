@@ -1,0 +1,126 @@
+"""The store's public face."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Self
+
+from . import trust
+from .content import check_name, optional_words
+from .core import Core
+from .encoder import DEFAULT_ENCODER
+from .errors import InputError
+from .gate import Gate
+from .ledger.ledger import Ledger
+from .limits import MIB, check_count
+from .lookup import servable_ids
+from .ranking.embedder import Embedder, Embeddings
+from .records import Action
+from .scope import Scope
+from .screen import Screen
+from .tiers import Tier, source_table
+from .times import Time
+from .tokens import TokenCounter
+from .walls import Reader, parse_namespace
+
+CACHE_BYTES = 384 * MIB  # room for a wall of 100,000 and many small ones, in a worker of 1 GB
+
+
+class Memory:
+    """A store of facts and sessions. One object serves every thread and user.
+
+    Args:
+        url: A path, `":memory:"` or a `postgresql://` URL.
+        embeddings: Anything with `embed_documents` and `embed_query`. None ranks by words alone.
+        screen: What every fact and page must pass.
+        encoding: A tiktoken encoding, `gpt2` or `estimate`, for `max_tokens`.
+        sources: More sources, each with its tier.
+        shared_for: Names the shared walls that a user reads.
+        clock: Tells the time.
+        ledger: Whether reads append to the ledger by themselves.
+        cache_bytes: The most memory that the walls' indexes may take.
+    """
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        *,
+        embeddings: Embeddings | None = DEFAULT_ENCODER,
+        screen: Screen | None = None,
+        encoding: str | None = None,
+        sources: Mapping[str, Tier | str] | None = None,
+        shared_for: Callable[[str], Iterable[str] | None] | None = None,
+        clock: Callable[[], Time] | None = None,
+        ledger: bool = True,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        for name, value in (("shared_for", shared_for), ("clock", clock)):
+            if value is not None and not callable(value):
+                raise InputError(f"{name} must be a function, not {type(value).__name__}")
+        self._shared_for = shared_for
+        self._core = core = Core(
+            url,
+            embedder=None if embeddings is None else Embedder(embeddings),
+            gate=Gate(Screen() if screen is None else screen),
+            tokens=TokenCounter(encoding),
+            sources=source_table(sources),
+            clock=clock or time.time,
+            records_events=bool(ledger),
+            cache_bytes=check_count("cache_bytes", cache_bytes, most=None),
+        )
+        self._ledger = Ledger(core.db, core.outbox, partial(servable_ids, core))
+
+    def __repr__(self) -> str:
+        return f"<Memory {self._core.db.name!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Write the ledger's waiting events and let go of the database."""
+        self._core.close()
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._ledger
+
+    def user(self, id: str, *, shared: Iterable[str] | None = None, agent: str | None = None) -> Scope:
+        """Writes to the user's wall; reads that, `shared` (by default `shared_for`'s) and doctrine."""
+        if shared is None and self._shared_for:
+            shared = self._shared_for(check_name("the user's id", id))
+        return Scope(self._core, Reader.user(id, () if shared is None else shared, agent))
+
+    def shared(self, name: str) -> Scope:
+        """A wall that several users read."""
+        return Scope(self._core, Reader.shared(name))
+
+    @property
+    def doctrine(self) -> Scope:
+        """The application's own wall, which every user reads."""
+        return self.doctrine_for(None)
+
+    def doctrine_for(self, agent: str | None) -> Scope:
+        """One character's doctrine."""
+        return Scope(self._core, Reader.doctrine(agent))
+
+    def revoke(self, witness: str, *, reason: str | None = None) -> None:
+        """Stop serving every fact and page under a witness, in every wall, now and later."""
+        trust.revoke(self._core, witness, optional_words("reason", reason))
+
+    def allow(self, digest: str, *, reason: str) -> None:
+        """Record that the screen's flag on these bytes is a false alarm. A sealed copy needs `clear` too."""
+        trust.allow(self._core, digest, reason)
+
+    def trail(self) -> list[Action]:
+        """The store-wide audit trail, of allowances and revocations, oldest first."""
+        return trust.trail(self._core, None)
+
+    def _as_operator(self, namespace: str) -> Scope:
+        """A wall's scope as its owner sees it, with reads that `never_served` ignores."""
+        kind, name, agent = parse_namespace(namespace)
+        reader = self.user(name, agent=agent)._reader if kind == "user" else Reader.alone(namespace)
+        return Scope(self._core, reader.as_operator())

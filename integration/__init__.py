@@ -1,0 +1,47 @@
+"""LangChain and LangGraph adapters. Only the names below are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .agent.boundary import BoundaryMiddleware as BoundaryMiddleware
+    from .agent.budget import BudgetMiddleware as BudgetMiddleware
+    from .agent.memory import MemoryMiddleware as MemoryMiddleware
+    from .agent.stack import troth_middleware as troth_middleware
+    from .agent.tool_results import ToolResultMiddleware as ToolResultMiddleware
+    from .agent.tools import memory_tools as memory_tools
+    from .boundaries import with_boundaries as with_boundaries
+    from .ledger_callback import LedgerCallbackHandler as LedgerCallbackHandler
+    from .notifications import notification_filter as notification_filter
+    from .rate_limit import ChatRateLimiter as ChatRateLimiter
+    from .retriever import MemoryRetriever as MemoryRetriever
+    from .store import TrothStore as TrothStore
+    from .usage import BudgetCallbackHandler as BudgetCallbackHandler
+
+# Imported on first use: LangChain takes a second to load, and most commands never need it.
+_MODULES = {
+    "BoundaryMiddleware": ".agent.boundary",
+    "BudgetCallbackHandler": ".usage",
+    "BudgetMiddleware": ".agent.budget",
+    "ChatRateLimiter": ".rate_limit",
+    "LedgerCallbackHandler": ".ledger_callback",
+    "MemoryMiddleware": ".agent.memory",
+    "MemoryRetriever": ".retriever",
+    "ToolResultMiddleware": ".agent.tool_results",
+    "TrothStore": ".store",
+    "memory_tools": ".agent.tools",
+    "notification_filter": ".notifications",
+    "troth_middleware": ".agent.stack",
+    "with_boundaries": ".boundaries",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Middleware and tools for `create_agent`."""

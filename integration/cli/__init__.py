@@ -1,0 +1,5 @@
+"""The `troth` command."""
+
+from .app import main
+
+__all__ = ["main"]

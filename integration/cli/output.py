@@ -1,0 +1,139 @@
+"""All that a command prints. Results go to stdout; notes and progress go to stderr.
+
+Any value may hold stored text, so everything is escaped here, and nothing is read as markup.
+"""
+
+import dataclasses
+import json
+import re
+import shutil
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime
+from pathlib import PurePath
+
+from pydantic import BaseModel
+from rich.cells import cell_len
+
+# Controls, bidi marks and overrides, line separators, invisible spaces, lone surrogates and tag
+# characters. The joiners stay, because Persian and emoji need them.
+_HIDDEN = (
+    r"\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb"
+    r"\U000e0000-\U000e007f"
+)
+_UNSAFE_IN_LINE = re.compile(rf"[\x00-\x1f{_HIDDEN}]")
+_UNSAFE_IN_BLOCK = re.compile(rf"[\x00-\x08\x0b-\x1f{_HIDDEN}]")
+_UNSAFE_IN_JSON = re.compile(f"[{_HIDDEN}]")
+_GAP = "  "
+_NARROWEST_WRAP = 30
+_SECONDS_BETWEEN_NOTES = 5.0
+
+
+def safe(value: object, *, lines: bool = False) -> str:
+    """Text with each control character spelled out. With `lines`, line feeds and tabs stay."""
+    unsafe = _UNSAFE_IN_BLOCK if lines else _UNSAFE_IN_LINE
+    return unsafe.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
+
+
+def line(text: object = "") -> None:
+    """One line of the result."""
+    print(safe(text))
+
+
+def block(text: str, indent: str = "") -> None:
+    """Text of several lines. An `indent` keeps stored text from posing as the command's own output."""
+    for one in safe(text, lines=True).split("\n"):
+        print(indent + one)
+
+
+def note(text: object) -> None:
+    """One line on stderr."""
+    print(safe(text), file=sys.stderr)
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def print_json(value: object) -> None:
+    """Plain values, pydantic models, dataclasses and datetimes, as one JSON document."""
+    is_utf8 = (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
+    text = json.dumps(value, indent=2, default=_plain, ensure_ascii=not is_utf8)
+    print(_UNSAFE_IN_JSON.sub(lambda found: json.dumps(found[0])[1:-1], text))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, BaseModel):
+        return value.model_dump()  # its JSON mode refuses lone surrogates
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, date):
+        return value.isoformat().replace("+00:00", "Z")
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence):
+        return list(value)
+    raise TypeError(f"{type(value).__name__} cannot be printed as JSON")
+
+
+def cell(value: object) -> str:
+    """A value as a table shows it."""
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="seconds").replace("+00:00", "Z")
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return safe(value)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str | None = None) -> None:
+    """Aligned columns. No cell is cut; on a terminal, the last column wraps between words.
+
+    With no rows, `empty` is noted instead.
+    """
+    cells = [[cell(value) for value in row] for row in (headers, *rows)]
+    if len(cells) == 1 and empty is not None:
+        note(empty)
+        return
+    widths = [max(cell_len(row[column]) for row in cells) for column in range(len(headers) - 1)]
+    margin = sum(widths) + len(_GAP) * len(widths)
+    room = shutil.get_terminal_size().columns - margin if sys.stdout.isatty() else 0
+    for *first, last in cells:
+        if room >= _NARROWEST_WRAP:
+            wrapped = textwrap.wrap(last, room, break_long_words=False, break_on_hyphens=False)
+            last = ("\n" + " " * margin).join(wrapped)
+        padded = [text + " " * (width - cell_len(text)) for text, width in zip(first, widths, strict=True)]
+        print(_GAP.join([*padded, last]).rstrip())
+
+
+@contextmanager
+def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
+    """Yields a function that hears how many more are done: a bar on a terminal, else a line now and then."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+        name = TextColumn("{task.description}", markup=False)
+        columns = (name, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(safe(label), total=total)
+            yield lambda more: bar.advance(task, more)
+        return
+    done, noted = 0, time.monotonic()
+
+    def advance(more: int) -> None:
+        nonlocal done, noted
+        done += more
+        if time.monotonic() - noted >= _SECONDS_BETWEEN_NOTES:
+            noted = time.monotonic()
+            note(f"{label}: {done:,}" + ("" if total is None else f" of {total:,}"))
+
+    yield advance

@@ -20,8 +20,8 @@ ESTIMATE = "estimate"
 LOAD_SECONDS = 20.0  # tiktoken's download has no time-out of its own
 _GPT2 = "openai-community/gpt2"
 _PIECE = 4096  # characters; tiktoken overflows its stack on a long run of one kind
-# No common encoding does worse than two letters, or else one byte, to a token.
-_ESTIMATED_TOKEN = re.compile(rb" ?[A-Za-z][a-z]?|.", re.DOTALL)
+# Two small letters, or else one byte, to a token: about twice the count for prose, and enough for base64.
+_ESTIMATED_TOKEN = re.compile(rb" [A-Za-z][a-z]?|[a-z]{2}|.", re.DOTALL)
 
 
 def estimate(text: str) -> int:

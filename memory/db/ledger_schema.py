@@ -15,6 +15,7 @@ events = Table(
     Column("namespace", AnyText, nullable=False),
     Column("namespace_number", BigInteger, nullable=False),
     Column("memory_id", AnyText, nullable=False),
+    Column("memory_number", BigInteger, nullable=False),
     Column("principal", AnyText, nullable=False),
     Column("principal_number", BigInteger, nullable=False),
     # Any string can be a user's id, so the principal's name cannot mark an operator.
@@ -22,9 +23,11 @@ events = Table(
     Column("similarity", Double),
     Column("ts_unix", BigInteger, nullable=False),
     Index("troth_events_once", "retrieval_id", "rank", unique=True),
-    Index("troth_events_by_wall", "namespace_number", "ts_unix", "n"),
+    # The columns after `n` let a filter run in the index. An index of its own for `memory_number`
+    # would make each event write a different page.
+    Index("troth_events_by_wall", "namespace_number", "ts_unix", "n", "kind", "memory_number"),
     Index("troth_events_by_principal", "principal_number", "ts_unix", "n"),
-    Index("troth_events_by_time", "ts_unix", "n"),
+    Index("troth_events_by_time", "ts_unix", "n", "kind"),
 )
 
 # Tells other processes to drop the events that they had queued for a user who is now erased.
@@ -34,3 +37,45 @@ erasures = Table(
     Column("principal_number", BigInteger, primary_key=True, autoincrement=False),
     Column("at", Double, nullable=False),
 )
+
+# The tallies below count the events up to this `n`, so a copy of a store must keep each event's `n`.
+tally_mark = Table(
+    "troth_tally_mark",
+    metadata,
+    Column("id", SmallInteger, primary_key=True, autoincrement=False),  # one row at most
+    Column("through", BigInteger, nullable=False),
+)
+
+kind_tallies = Table(
+    "troth_tally_kinds",
+    metadata,
+    Column("namespace_number", BigInteger, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("namespace", AnyText, nullable=False),
+    Column("total", BigInteger, nullable=False),
+    Column("used", BigInteger, nullable=False),  # the total without an operator's reads
+    sqlite_with_rowid=False,
+)
+
+memory_tallies = Table(
+    "troth_tally_memories",
+    metadata,
+    Column("namespace_number", BigInteger, primary_key=True),
+    Column("memory_number", BigInteger, primary_key=True),
+    Column("namespace", AnyText, nullable=False),
+    Column("memory_id", AnyText, nullable=False),
+    Column("total", BigInteger, nullable=False),
+    Column("used", BigInteger, nullable=False),
+    Index("troth_tally_memories_by_id", "memory_number"),
+    sqlite_with_rowid=False,
+)
+
+retrieval_tallies = Table(
+    "troth_tally_retrievals",
+    metadata,
+    Column("namespace_number", BigInteger, primary_key=True, autoincrement=False),  # -1 for all walls
+    Column("total", BigInteger, nullable=False),
+)
+
+for _name, _total in ((t.name, t.c.total) for t in (kind_tallies, memory_tallies, retrieval_tallies)):
+    Index(f"{_name}_spent", _total, sqlite_where=_total == 0, postgresql_where=_total == 0)

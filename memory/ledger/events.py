@@ -2,8 +2,9 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
+from itertools import groupby
 from typing import NamedTuple
 
 from pydantic import Field
@@ -29,8 +30,14 @@ class LedgerEvent(Frozen):
     memory_id: str
     principal: str
     rank: int = Field(ge=0, lt=1 << 31)
-    similarity: float | None = Field(default=None, exclude_if=lambda value: value is None)
-    ts_unix: int
+    similarity: float | None = Field(default=None, allow_inf_nan=False, exclude_if=lambda v: v is None)
+    ts_unix: int = Field(gt=-(10**18), lt=10**18)
+
+
+class EventList(list[LedgerEvent]):
+    """Events, newest first. Pass `next_cursor`, unless it is None, to get the ones after them."""
+
+    next_cursor: str | None = None
 
 
 class LedgerStats(Frozen):
@@ -65,9 +72,12 @@ class Serve(NamedTuple):
         return [LedgerEvent.model_validate(shared | one._asdict()) for one in self.served]
 
     @classmethod
-    def of(cls, event: LedgerEvent) -> "Serve":
-        one = Served(event.rank, event.kind, event.namespace, event.memory_id, event.similarity)
-        return cls(event.retrieval_id, event.principal, Actor.USER, event.ts_unix, [one])
+    def of(cls, events: Iterable[LedgerEvent]) -> Iterator["Serve"]:
+        for (request, principal, ts_unix), run in groupby(
+            events, lambda event: (event.retrieval_id, event.principal, event.ts_unix)
+        ):
+            served = [Served(e.rank, e.kind, e.namespace, e.memory_id, e.similarity) for e in run]
+            yield cls(request, principal, Actor.USER, ts_unix, served)
 
 
 def new_retrieval_id() -> str:

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Callable, Iterable
 
-from sqlalchemy import ColumnElement, distinct, func, select, true
-
-from ..content import check_name
+from ..content import check_name, to_bytes
 from ..db.database import Database
-from ..db.ledger_schema import events
 from ..errors import InputError
-from ..limits import check_count
+from ..limits import check_count, check_size
 from ..times import Time, to_unix
-from ..walls import Actor
 from . import rows
-from .events import LedgerEvent, LedgerStats, Serve
+from .counts import Counts
+from .events import EventKind, EventList, LedgerEvent, LedgerStats, Serve
+from .listing import Filters, list_events
 from .outbox import Outbox
 
-_FIELDS = [events.c[name] for name in LedgerEvent.model_fields]
+_RETRIEVAL_ID_BYTES = 256  # it is indexed as it is, and one that PostgreSQL refused would lose its batch
 
 
 class Ledger:
@@ -34,69 +32,84 @@ class Ledger:
 
     def append(self, events: Iterable[LedgerEvent]) -> None:
         """Queue events. One whose `(retrieval_id, rank)` is stored already adds nothing."""
-        given = list(events)
+        given = list(events) if isinstance(events, Iterable) else [events]
         if not all(isinstance(event, LedgerEvent) for event in given):
-            raise InputError("append takes LedgerEvent values")
-        for event in reversed(given):
-            self._outbox.put(Serve.of(event))
+            raise InputError("append takes a list of LedgerEvent values")
+        serves = list(Serve.of(given))
+        for serve in serves:
+            check_size("retrieval_id", to_bytes(serve.retrieval_id), _RETRIEVAL_ID_BYTES)
+        for serve in serves:
+            self._outbox.put(serve)
 
     def flush(self) -> None:
         """Wait, for a bounded time, until this process's events are written."""
         self._outbox.flush()
 
-    def events(self, *, namespace: str | None = None, limit: int = 100) -> list[LedgerEvent]:
-        """The newest events first, of one wall or of all."""
-        query = select(*_FIELDS).where(_wall(namespace)).order_by(events.c.ts_unix.desc(), events.c.n.desc())
-        query = query.limit(min(check_count("limit", limit, most=None), (1 << 31) - 1))
+    def events(
+        self,
+        *,
+        namespace: str | None = None,
+        limit: int = 100,
+        kind: EventKind | str | None = None,
+        principal: str | None = None,
+        memory_id: str | None = None,
+        retrieval_id: str | None = None,
+        since_unix: Time | None = None,
+        before_unix: Time | None = None,
+        cursor: str | None = None,
+        offset: int = 0,
+    ) -> EventList:
+        """The events that match every filter, newest first, as a list with a `next_cursor`.
+
+        `since_unix` is inclusive and `before_unix` is not. A cursor keeps its place while events come
+        and go, and costs the same at any depth; `offset` does neither.
+        """
+        filters = Filters(
+            _name("namespace", namespace),
+            _kind(kind),
+            _name("principal", principal),
+            _name("memory_id", memory_id),
+            _name("retrieval_id", retrieval_id),
+            None if since_unix is None else _second("since_unix", since_unix),
+            None if before_unix is None else _second("before_unix", before_unix),
+        )
+        limit, offset = check_count("limit", limit, most=None), check_count("offset", offset, most=None)
         self.flush()
-        with self._db.read() as conn:
-            return [LedgerEvent(**row._mapping) for row in conn.execute(query)]
+        with self._db.snapshot() as conn:
+            return list_events(conn, filters, limit, offset, cursor)
 
     def stats(self, namespace: str | None = None) -> LedgerStats:
         """Totals over one wall or all."""
-        where, c = _wall(namespace), events.c
+        namespace = _name("namespace", namespace)
         self.flush()
         with self._db.snapshot() as conn:
-            groups = conn.execute(
-                select(c.kind, c.namespace, func.count()).where(where).group_by(c.kind, c.namespace)
-            ).all()
-            memories, retrievals, oldest, newest = conn.execute(
-                select(
-                    func.count(distinct(c.memory_id)),
-                    func.count(distinct(c.retrieval_id)),
-                    func.min(c.ts_unix),
-                    func.max(c.ts_unix),
-                ).where(where)
-            ).one()
-        by_kind: dict[str, int] = {}
-        by_namespace: dict[str, int] = {}
-        for kind, wall, count in sorted(groups):
-            by_kind[kind] = by_kind.get(kind, 0) + count
-            by_namespace[wall] = by_namespace.get(wall, 0) + count
-        return LedgerStats(
-            total=sum(by_kind.values()),
-            by_kind=by_kind,
-            by_namespace=by_namespace,
-            distinct_memories=memories,
-            distinct_retrievals=retrievals,
-            oldest_ts_unix=oldest,
-            newest_ts_unix=newest,
-        )
+            return Counts(conn, namespace).stats()
 
     def never_served(self, namespace: str) -> list[str]:
         """The ids of a wall's servable memories that have no event, an operator's reads aside."""
-        query = select(events.c.memory_id).where(_wall(namespace), events.c.actor != Actor.OPERATOR.value)
+        namespace = check_name("namespace", namespace)
         self.flush()
-        with self._db.read() as conn:
-            served = set(conn.execute(query.distinct()).scalars())
+        with self._db.snapshot() as conn:
+            served = {use.memory_id for use in Counts(conn, namespace).uses()}
         return [memory_id for memory_id in self._servable(namespace) if memory_id not in served]
 
     def prune(self, *, before_unix: Time) -> int:
-        """Remove the events older than the cut-off, and say how many."""
-        before = math.ceil(to_unix("before_unix", before_unix))
+        """Remove the events older than the cut-off, in short transactions, and say how many."""
+        before = _second("before_unix", before_unix)
         self.flush()
         return rows.prune(self._db, before)
 
 
-def _wall(namespace: str | None) -> ColumnElement[bool]:
-    return true() if namespace is None else rows.in_wall(check_name("namespace", namespace))
+def _name(what: str, value: object) -> str | None:
+    return None if value is None else check_name(what, value)
+
+
+def _second(what: str, value: object) -> int:
+    return math.ceil(to_unix(what, value))
+
+
+def _kind(value: str | None) -> EventKind | None:
+    try:
+        return None if value is None else EventKind(value)
+    except ValueError:
+        raise InputError(f"kind is {value!r:.80}; it must be one of {', '.join(EventKind)}") from None

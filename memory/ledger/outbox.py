@@ -16,6 +16,7 @@ Queued = tuple[float, Serve]  # with this machine's time when it was queued
 
 GATHER_SECONDS = 0.5
 FLUSH_SECONDS = 10.0
+_RETRY_SECONDS = 0.5  # for a flush that finds the writer where the last one gave up
 MAX_WAITING = 200_000  # events; past this, new ones are lost rather than memory exhausted
 _MAX_BATCH = 500  # requests in one transaction
 
@@ -28,14 +29,16 @@ class Outbox:
 
     def _after_fork(self) -> None:
         # What was waiting is the parent's to write.
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._stuck_at = -1
         self._queue: list[Queued] = []
         self._waiting = self._accepted = self._settled = self._wanted = 0
         self._running = self._overflowing = False
         self.lost = 0
 
     def put(self, serve: Serve) -> None:
-        with self._changed:
+        with self._lock:
             if self._waiting >= MAX_WAITING:
                 self.lost += len(serve.served)
                 if not self._overflowing:
@@ -62,7 +65,11 @@ class Outbox:
         return True
 
     def _await_progress(self, settled: int) -> bool:
-        return self._running and self._changed.wait_for(lambda: self._settled > settled, FLUSH_SECONDS)
+        patience = min(_RETRY_SECONDS, FLUSH_SECONDS) if settled == self._stuck_at else FLUSH_SECONDS
+        if self._running and self._changed.wait_for(lambda: self._settled > settled, patience):
+            return True
+        self._stuck_at = settled
+        return False
 
     def discard(self, unwanted: Callable[[Serve], bool]) -> int:
         """Drop waiting events, and say how many."""
@@ -74,6 +81,7 @@ class Outbox:
             return count
 
     def close(self) -> None:
+        self._stuck_at = -1  # the last chance gets the full wait
         if not self.flush():
             abandoned = self.discard(lambda _: True)
             with self._changed:

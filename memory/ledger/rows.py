@@ -1,19 +1,52 @@
 """The ledger's writes: appending, pruning and erasing."""
 
+import json
+import logging
 import time
 from collections.abc import Sequence
+from functools import cache
+from itertools import chain
 
-from sqlalchemy import ColumnElement, Connection, and_, delete, or_, select
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, delete, or_, select
 
-from ..db.columns import number_of
-from ..db.database import Database
+from ..db.columns import escape, number_of
+from ..db.database import Database, chunks
 from ..db.ledger_schema import erasures, events
+from ..errors import StoreError
 from ..walls import Actor, user_of
+from . import tallies
+from .events import Serve
 from .outbox import Queued
 
-_LOCK = "ledger"
+log = logging.getLogger("troth")
+
 _PRUNE_ROWS = 2000  # in one transaction, so that other writers get their turn
 _ERASURE_SECONDS = 3600  # longer than any event waits in a queue
+_SQLITE_ROWS = 1000  # in one statement, which takes 32,766 values at most
+
+_COLUMNS = {
+    "retrieval_id": "text",
+    "rank": "integer",
+    "kind": "text",
+    "namespace": "text",
+    "namespace_number": "bigint",
+    "memory_id": "text",
+    "memory_number": "bigint",
+    "principal": "text",
+    "principal_number": "bigint",
+    "actor": "smallint",
+    "similarity": "float8",
+    "ts_unix": "bigint",
+}
+_INSERT = (
+    f"INSERT INTO {events.name} ({', '.join(_COLUMNS)}) {{}} ON CONFLICT (retrieval_id, rank) DO NOTHING"
+)
+_MARKS = f"({','.join('?' * len(_COLUMNS))})"
+_FROM_JSON = _INSERT.format(
+    f"SELECT {', '.join(f'(event ->> {i})::{type_}' for i, type_ in enumerate(_COLUMNS.values()))} "
+    "FROM jsonb_array_elements(%s::jsonb) WITH ORDINALITY AS given (event, place) ORDER BY place"
+)
+_ERASED = select(erasures).where(erasures.c.at >= bindparam("since"))
 
 
 def in_wall(namespace: str) -> ColumnElement[bool]:
@@ -25,63 +58,91 @@ def by_principal(principal: str) -> ColumnElement[bool]:
 
 
 def append(db: Database, batch: list[Queued]) -> None:
-    names = {
-        name for _, serve in batch for name in (serve.principal, *(one.namespace for one in serve.served))
-    }
-    numbers = {name: number_of(name) for name in names}
+    rows = _to_rows([serve for _, serve in batch])
     with db.write() as conn:
-        db.lock(conn, _LOCK, shared=True)
-        recent = select(erasures).where(erasures.c.at >= batch[0][0])
-        erased = {row.principal_number: row.at for row in conn.execute(recent)}
+        db.lock(conn, tallies.LOCK, shared=True)
+        skew = _skew(db, conn)
+        if erased := {user: at - skew for user, at in conn.execute(_ERASED, {"since": batch[0][0] + skew})}:
+            rows = _to_rows([_without_erased(serve, queued, erased) for queued, serve in batch])
+        _insert(db, conn, rows)
+        mark, last = tallies.extent(conn)
+    try:
+        behind = last - mark >= tallies.FOLD_ROWS
+        while behind:
+            behind = tallies.fold(db, tallies.FOLD_ROWS)
+    except StoreError as error:  # the events are stored, and the tail is counted as it is
+        log.warning("the ledger cannot bring its tallies up to date: %s", error)
 
-        def is_erased(user: str | None, queued: float) -> bool:
-            return user is not None and erased.get(number_of(user), 0.0) >= queued
 
-        rows = [
-            {
-                "retrieval_id": serve.retrieval_id,
-                "rank": one.rank,
-                "kind": one.kind.value,
-                "namespace": one.namespace,
-                "namespace_number": numbers[one.namespace],
-                "memory_id": one.memory_id,
-                "principal": serve.principal,
-                "principal_number": numbers[serve.principal],
-                "actor": serve.actor.value,
-                "similarity": one.similarity,
-                "ts_unix": serve.ts_unix,
-            }
-            for queued, serve in batch
-            for one in reversed(serve.served)  # so that newest first is also best rank first
-            if not erased
-            or not is_erased(serve.principal if serve.actor is Actor.USER else user_of(one.namespace), queued)
+def _to_rows(serves: Sequence[Serve]) -> list[tuple[object, ...]]:
+    @cache
+    def stored(name: str) -> tuple[str, int]:
+        return escape(name), number_of(name)
+
+    rows: list[tuple[object, ...]] = []
+    for retrieval_id, principal, actor, ts_unix, served in serves:
+        request, asker = escape(retrieval_id), (*stored(principal), int(actor))
+        rows += [
+            (request, rank, str(kind), *stored(namespace), *stored(memory_id), *asker, similarity, ts_unix)
+            # Backwards, so that newest first is also best rank first.
+            for rank, kind, namespace, memory_id, similarity in reversed(served)
         ]
-        if rows:
-            conn.execute(
-                db.insert(events).on_conflict_do_nothing(index_elements=["retrieval_id", "rank"]), rows
-            )
+    return rows
+
+
+def _insert(db: Database, conn: Connection, rows: Sequence[tuple[object, ...]]) -> None:
+    """Many rows to a statement: `executemany` would take the GIL back from a reader for each row."""
+    if db.is_sqlite:
+        for some in chunks(rows, _SQLITE_ROWS):
+            values = f"VALUES {','.join([_MARKS] * len(some))}"
+            conn.exec_driver_sql(_INSERT.format(values), tuple(chain.from_iterable(some)))
+    else:
+        conn.exec_driver_sql(_FROM_JSON, (json.dumps(rows, check_circular=False),))
+
+
+def _skew(db: Database, conn: Connection) -> float:
+    """How far the database's clock is ahead of this machine's, beyond what the round trip explains."""
+    asked, now, answered = time.time(), db.now(conn), time.time()
+    return now - min(max(now, asked), answered)
+
+
+def _without_erased(serve: Serve, queued: float, erased: dict[int, float]) -> Serve:
+    def is_erased(user: str | None) -> bool:
+        return user is not None and erased.get(number_of(user), 0.0) >= queued
+
+    if serve.actor is Actor.USER and is_erased(serve.principal):
+        return serve._replace(served=())
+    return serve._replace(served=[one for one in serve.served if not is_erased(user_of(one.namespace))])
 
 
 def prune(db: Database, before: int) -> int:
-    oldest = select(events.c.n).where(events.c.ts_unix < before).order_by(events.c.ts_unix).limit(_PRUNE_ROWS)
+    old = events.alias()
+    oldest = select(old.c.n).where(old.c.ts_unix < before).order_by(old.c.ts_unix, old.c.n).limit(_PRUNE_ROWS)
     total = 0
     while True:
         with db.write() as conn:
             started = time.monotonic()
-            count = conn.execute(delete(events).where(events.c.n.in_(oldest))).rowcount
-        total += count
-        if not count:
-            return total
-        if db.is_sqlite and count == _PRUNE_ROWS:  # waiting writers poll; they need a gap to find
-            time.sleep((time.monotonic() - started) / 2)
+            db.lock(conn, tallies.LOCK)
+            count = tallies.remove(db, conn, events.c.n.in_(oldest))
+            total += count
+            if count < _PRUNE_ROWS:
+                _drop_old_erasures(conn, db.now(conn))
+                return total
+        if db.is_sqlite:  # waiting writers poll; they need a gap to find
+            time.sleep(min(max((time.monotonic() - started) / 2, 0.01), 0.05))
 
 
 def erase_user(db: Database, conn: Connection, user: str, namespaces: Sequence[str]) -> int:
     """Remove a user's events, and an operator's reads of their walls, which name the user too."""
-    db.lock(conn, _LOCK)
-    now = time.time()
-    conn.execute(delete(erasures).where(erasures.c.at < now - _ERASURE_SECONDS))
+    db.lock(conn, tallies.LOCK)
+    asked = and_(by_principal(user), events.c.actor == Actor.USER.value)
+    count = tallies.remove(db, conn, or_(asked, *map(in_wall, namespaces)))
+    now = db.now(conn)
+    _drop_old_erasures(conn, now)
     mark = db.insert(erasures).values(principal_number=number_of(user), at=now)
     conn.execute(mark.on_conflict_do_update(index_elements=["principal_number"], set_={"at": now}))
-    asked = and_(by_principal(user), events.c.actor == Actor.USER.value)
-    return conn.execute(delete(events).where(or_(asked, *map(in_wall, namespaces)))).rowcount
+    return count
+
+
+def _drop_old_erasures(conn: Connection, now: float) -> None:
+    conn.execute(delete(erasures).where(erasures.c.at < now - _ERASURE_SECONDS))

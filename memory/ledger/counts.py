@@ -1,0 +1,101 @@
+"""Totals of the ledger: the tallies plus the tail, as of one snapshot."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Table, and_, exists, func, select, true, union
+
+from ..db.columns import number_of
+from ..db.ledger_schema import events, kind_tallies, memory_tallies, retrieval_tallies
+from .events import LedgerStats
+from .tallies import ALL_WALLS, extent, rows_where, used, whole_retrievals
+
+
+class Use(NamedTuple):
+    namespace: str
+    memory_id: str
+    times: int
+
+
+class Counts:
+    """Of one wall, or of all. `conn` must be a snapshot."""
+
+    def __init__(self, conn: Connection, namespace: str | None = None) -> None:
+        self._conn = conn
+        self._number = ALL_WALLS if namespace is None else number_of(namespace)
+        mark, self._last = extent(conn)
+        in_wall = true() if namespace is None else events.c.namespace == namespace
+        self._tail = rows_where(events.c.n > mark, events.c.n <= self._last, in_wall)
+
+    def _wall(self, table: Table) -> ColumnElement[bool]:
+        return true() if self._number == ALL_WALLS else table.c.namespace_number == self._number
+
+    def _one(self, query: Any) -> int:
+        return int(self._conn.execute(query).scalar() or 0)
+
+    def stats(self) -> LedgerStats:
+        by_kind, by_namespace = self.by("kind"), self.by("namespace")
+        oldest, newest = (
+            self._conn.execute(
+                select(events.c.ts_unix).where(self._wall(events)).order_by(order).limit(1)
+            ).scalar()
+            for order in (events.c.ts_unix, events.c.ts_unix.desc())
+        )
+        return LedgerStats(
+            total=by_kind.total(),
+            by_kind=dict(sorted(by_kind.items())),
+            by_namespace=dict(sorted(by_namespace.items())),
+            distinct_memories=self.memories(),
+            distinct_retrievals=self.retrievals(),
+            oldest_ts_unix=oldest,
+            newest_ts_unix=newest,
+        )
+
+    def by(self, column: str, *, operator: bool = True) -> Counter[str]:
+        """Events for each `kind` or `namespace`, with or without an operator's reads."""
+        tallied, tail = kind_tallies.c, self._tail
+        found: Counter[str] = Counter()
+        for query in (
+            select(tallied[column], func.sum(tallied.total if operator else tallied.used))
+            .where(self._wall(kind_tallies))
+            .group_by(tallied[column]),
+            select(tail.c[column], func.count() if operator else used(tail)).group_by(tail.c[column]),
+        ):
+            found.update({name: int(count) for name, count in self._conn.execute(query).all() if count})
+        return found
+
+    def memories(self) -> int:
+        tallied, fresh = memory_tallies.c.memory_number, self._tail.c.memory_number
+        wall = self._wall(memory_tallies)
+        old = select(func.count()).select_from(select(tallied).where(wall).distinct().subquery())
+        new = select(func.count(fresh.distinct())).where(~exists().where(wall, tallied == fresh))
+        return self._one(old) + self._one(new)
+
+    def retrievals(self) -> int:
+        old = select(retrieval_tallies.c.total).where(retrieval_tallies.c.namespace_number == self._number)
+        new = whole_retrievals(self._tail, self._last, by_wall=self._number != ALL_WALLS)
+        return self._one(old) + self._one(select(func.count()).select_from(new))
+
+    def uses(self, most: int | None = None) -> list[Use]:
+        """How often each memory was served, an operator's reads aside, the most served first."""
+        tallied, tail = memory_tallies.c, self._tail
+        keys = [tail.c.namespace_number, tail.c.memory_number, tail.c.namespace, tail.c.memory_id]
+        fresh = select(*keys, used(tail).label("used")).group_by(*keys).subquery()
+        same = and_(*(tallied[key] == fresh.c[key] for key in ("namespace_number", "memory_number")))
+        before = func.coalesce(select(tallied.used).where(same).scalar_subquery(), 0)
+        old = select(tallied.namespace, tallied.memory_id, tallied.used).where(self._wall(memory_tallies))
+        found: dict[tuple[str, str], int] = {}
+        for query in (
+            old.order_by(tallied.used.desc()).limit(most),
+            select(fresh.c.namespace, fresh.c.memory_id, fresh.c.used + before),
+        ):
+            found |= {(wall, name): times for wall, name, times in self._conn.execute(query).all() if times}
+        return sorted((Use(*key, times) for key, times in found.items()), key=lambda u: (-u.times, u))[:most]
+
+    def walls_of(self, memory_id: str) -> list[int]:
+        """The numbers of the walls that a memory was served from: one, unless events were made elsewhere."""
+        queries = (
+            select(c.namespace_number).where(c.memory_number == number_of(memory_id), wall)
+            for c, wall in ((memory_tallies.c, self._wall(memory_tallies)), (self._tail.c, true()))
+        )
+        return list(self._conn.execute(union(*queries)).scalars())

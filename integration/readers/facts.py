@@ -1,0 +1,118 @@
+"""Turns the rows of an existing store into facts."""
+
+import logging
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ...memory.drafts import Draft, draft_fact
+from ...memory.errors import InputError, LimitError
+from ...memory.limits import load_json
+from ...memory.tiers import normalize_memory, source_table
+from ...memory.walls import Reader, is_doctrine
+from .dates import Dates
+from .destination import Destination
+from .document import placing
+from .rows import Row
+from .values import fold, to_bool, to_list, to_name, to_share
+
+log = logging.getLogger("troth")
+
+# What each part of a fact is called in other stores. The first name that a file has is used.
+COLUMNS = {
+    "text": ("text", "memory", "fact", "content", "page_content", "memory_text", "statement", "body", "note"),
+    "user": ("user_id", "user", "userid", "uid", "username", "user_name"),
+    "agent": ("agent_id", "agent"),
+    "source": ("source",),
+    "tier": ("tier",),
+    "field": ("field",),
+    "importance": ("importance",),
+    "at": ("at", "timestamp", "created_at", "created", "date", "datetime", "time", "updated_at"),
+    "valid_until": ("valid_until", "expires_at", "expires", "expiration_date", "invalid_at"),
+    "based_on": ("based_on",),
+    "witness": ("witness",),
+    "locked": ("locked",),
+    "metadata": ("metadata",),
+}
+_DATES = ("at", "valid_until")
+_DERIVED = ("retrieval_weight", "embedding", "embeddings", "vector")
+_SOURCES = source_table(None)
+
+Columns = Mapping[str, Sequence[str]]
+
+
+def choose_columns(named: Mapping[str, str]) -> Columns:
+    """`COLUMNS`, with each part in `named` read from the column that it names."""
+    if unknown := [part for part in named if part not in COLUMNS]:
+        raise InputError(f"a fact has no part {unknown[0]!r:.80}; the parts are {', '.join(COLUMNS)}")
+    taken = {fold(name) for name in named.values()}
+    return {
+        part: (fold(named[part]),) if part in named else tuple(name for name in names if name not in taken)
+        for part, names in COLUMNS.items()
+    }
+
+
+def to_facts(
+    rows: Sequence[Row], columns: Columns, destination: Destination, dates: Dates, source: str | None
+) -> list[tuple[Reader, Draft]]:
+    """`source` is for the rows that have none. Columns that are no part of a fact go to its metadata."""
+    present = {name for row in rows for name in row.values}
+    # One column for the whole file: a row with a blank `text` must not be filled from its `note`.
+    used = {part: next((name for name in names if name in present), None) for part, names in columns.items()}
+    if rows and used["text"] is None:
+        raise InputError(
+            f"{rows[0].where}: the row has no {' or '.join(columns['text'][:4])}, and is not a message; it "
+            f"has {', '.join(rows[0].values) or 'nothing':.200}. Name the fact's column with --text-column."
+        )
+    parts = {name: part for part, name in used.items() if name is not None}
+    dates = dates.settled_by(row.values.get(used[part] or "") for row in rows for part in _DATES)
+    facts = []
+    for row in rows:
+        with placing(lambda row=row: row.where):  # type: ignore[misc]
+            given = {parts[name]: value for name, value in row.values.items() if name in parts}
+            others = {name: value for name, value in row.values.items() if name not in parts}
+            reader = destination.reader(given.pop("user", None), given.pop("agent", None))
+            fact = _typed({"source": source} | given, others, dates)
+            if "tier" not in fact and (fact["source"] is not None or not is_doctrine(reader.own)):
+                fact = normalize_memory(fact)
+            facts.append((reader, draft_fact(fact, reader.own, _SOURCES)))
+    _warn_of_look_alikes(reader.own for reader, _ in facts)
+    return facts
+
+
+def _typed(fact: dict[str, Any], others: dict[str, Any], dates: Dates) -> dict[str, Any]:
+    for part, value in fact.items():
+        if part in _DATES:
+            fact[part] = dates.read(part, value)
+        elif part == "importance":
+            fact[part] = to_share(part, value)
+        elif part == "locked":
+            fact[part] = to_bool(part, value)
+        elif part == "based_on":
+            fact[part] = to_list(value)
+        elif part in ("field", "witness"):
+            fact[part] = to_name(part, value)
+        elif isinstance(value, str) and (part == "tier" or (part == "source" and fold(value) in _SOURCES)):
+            fact[part] = fold(value)
+    extra = {name: value for name, value in others.items() if name not in _DERIVED}
+    return fact | {"metadata": extra | _metadata(fact.get("metadata", {}))}
+
+
+def _metadata(value: object) -> dict[str, Any]:
+    try:
+        loaded = load_json("metadata", value) if isinstance(value, str) else value
+    except LimitError:
+        raise
+    except ValueError:
+        loaded = value
+    return loaded if isinstance(loaded, dict) else {"metadata": value}
+
+
+def _warn_of_look_alikes(namespaces: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for namespace in dict.fromkeys(namespaces):
+        plain = "".join(unicodedata.normalize("NFKC", namespace).casefold().split()).rstrip(".")
+        if (other := seen.setdefault(plain, namespace)) != namespace:
+            log.warning(
+                "%a and %a look alike, but ids compare exactly, so they are two walls", other, namespace
+            )

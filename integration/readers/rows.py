@@ -1,0 +1,84 @@
+"""Rows with their line numbers, from CSV, TSV, JSON or JSON Lines."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...memory.errors import InputError
+from .document import Document, read_document
+from .nodes import Node, is_json, read_nodes
+from .tables import read_table
+from .values import fold
+
+
+class Row(NamedTuple):
+    """Its keys are in lower_snake_case, and what is blank or null is left out. A table's cells are text."""
+
+    file: str
+    line: int
+    values: dict[str, Any]
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}, line {self.line}"
+
+    def first(self, *names: str) -> Any:
+        """The value under the first of these names that the row has, or None."""
+        return next((self.values[name] for name in names if name in self.values), None)
+
+
+def read_rows(
+    path: str | os.PathLike[str],
+    *,
+    expect: Sequence[str] = (),
+    known: Collection[str] = (),
+    encoding: str | None = None,
+) -> list[Row]:
+    """The rows of a file, or of standard input for `-`.
+
+    A table's header is the line that has one of the names in `expect`, and most of those in `known`.
+    A bare JSON string is a row with the first name in `expect`.
+    """
+    document = read_document(path, encoding)
+    if is_json(document):
+        return json_rows(read_nodes(document), expect)
+    return table_rows(document, expect, known)
+
+
+def table_rows(document: Document, expect: Sequence[str], known: Collection[str]) -> list[Row]:
+    return [Row(document.name, line, values) for line, values in read_table(document, expect, known)]
+
+
+def json_rows(nodes: Iterable[Node], expect: Sequence[str]) -> list[Row]:
+    return [_row(node, expect) for top in nodes for node in _unwrapped(top, expect) if node.data != {}]
+
+
+def _unwrapped(node: Node, expect: Sequence[str]) -> Iterator[Node]:
+    """The items of a list, also of one that stands in an envelope such as {"results": [...]}."""
+    if isinstance(node.data, dict):
+        lists = [key for key, value in node.data.items() if _holds_objects(value)]
+        own = any(fold(key) in expect for key in node.data if key not in lists)
+        if len(lists) == 1 and not own and (node.data[lists[0]] or len(node.data) == 1):
+            node = node.member(lists[0])
+    return iter(node.items() if isinstance(node.data, list) else [node])
+
+
+def _holds_objects(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def _row(node: Node, expect: Sequence[str]) -> Row:
+    data = {expect[0]: node.data} if expect and isinstance(node.data, str) else node.data
+    if not isinstance(data, dict):
+        raise InputError(f"{node.where()}: a row must be a JSON object, not {type(data).__name__}")
+    values: dict[str, Any] = {}
+    for key, value in data.items():
+        if value is None or (isinstance(value, str) and not value.strip()):
+            continue
+        name = fold(key) or key
+        if name in values and values[name] != value:  # such as `id` beside `_id`
+            if key in values:
+                raise InputError(f"{node.where()}: two keys are both read as {name!r:.80}")
+            name = key
+        values[name] = value
+    return Row(node.document.name, node.line, values)

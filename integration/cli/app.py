@@ -19,7 +19,7 @@ from .options import RootDb, RootEmbeddings, RootJson, RootWordsOnly
 _HELP_ORDER = (
     *("demo", "chat", "import", "remember", "correct", "forget"),
     *("search", "wake-up", "browse", "history", "ledger", "serve"),
-    *("sessions", "clear", "allow", "revoke", "route", "notifications", "spend"),
+    *("sessions", "clear", "allow", "revoke", "trail", "route", "notifications", "spend"),
     *("export", "erase", "verify", "reindex", "copy", "loadtest"),
 )
 

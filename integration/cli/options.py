@@ -20,7 +20,7 @@ from typing import Annotated, Any
 import typer
 
 from ...memory import InputError, Memory, Scope, Screen
-from ...memory.db.presence import require_store
+from ...memory.db.presence import has_store, require_store
 from ...memory.encoder import DEFAULT_ENCODER
 from ...memory.errors import StoreError
 from ...memory.ranking.embedder import WORDS_ONLY, Embedder, Embeddings
@@ -38,7 +38,7 @@ _IMPORT_PATH = "MODULE:ATTRIBUTE"
 def _inherit(ctx: typer.Context, param: typer.CallbackParam, value: Any) -> Any:
     """An option that is not given after the command takes what was given before it."""
     outer = ctx.parent
-    while (value is None or value is False) and outer is not None:
+    while value in (None, False, (), []) and outer is not None:
         for other in outer.command.params:
             if other.opts == param.opts and other.name:
                 value = outer.params.get(other.name, value)
@@ -47,7 +47,9 @@ def _inherit(ctx: typer.Context, param: typer.CallbackParam, value: Any) -> Any:
 
 
 # Only the root reads the environment, or a variable would beat an option given before the command.
-RootDb = Annotated[str | None, typer.Option("--db", envvar="TROTH_DB", show_envvar=False, help=_DB)]
+RootDb = Annotated[
+    str | None, typer.Option("--db", metavar="STORE", envvar="TROTH_DB", show_envvar=False, help=_DB)
+]
 RootJson = Annotated[bool, typer.Option("--json", help=_JSON)]
 RootWordsOnly = Annotated[
     bool, typer.Option("--words-only", envvar="TROTH_WORDS_ONLY", show_envvar=False, help=_WORDS_ONLY)
@@ -59,22 +61,39 @@ RootEmbeddings = Annotated[
     ),
 ]
 
-Db = Annotated[str | None, typer.Option("--db", callback=_inherit, help=_DB)]
+Db = Annotated[str | None, typer.Option("--db", metavar="STORE", callback=_inherit, help=_DB)]
 Json = Annotated[bool, typer.Option("--json", callback=_inherit, help=_JSON)]
 WordsOnly = Annotated[bool, typer.Option("--words-only", callback=_inherit, help=_WORDS_ONLY)]
 EmbeddingsPath = Annotated[
     str | None, typer.Option("--embeddings", callback=_inherit, metavar=_IMPORT_PATH, help=_EMBEDDINGS)
 ]
 
-User = Annotated[str | None, typer.Option("--user", "-u", metavar="ID", help="A user's wall.")]
+User = Annotated[
+    str | None, typer.Option("--user", "-u", callback=_inherit, metavar="ID", help="A user's wall.")
+]
 Agent = Annotated[
-    str | None, typer.Option("--agent", metavar="ID", help="The character, with --user or --doctrine.")
+    str | None,
+    typer.Option(
+        "--agent", callback=_inherit, metavar="ID", help="The character, with --user or --doctrine."
+    ),
 ]
 Shared = Annotated[
     list[str] | None,
-    typer.Option("--shared", metavar="NAME", help="A shared wall. With --user, one that the user reads too."),
+    typer.Option(
+        "--shared",
+        callback=_inherit,
+        metavar="NAME",
+        help="A shared wall. With --user, one that the user reads too.",
+    ),
 ]
-Doctrine = Annotated[bool, typer.Option("--doctrine", help="The application's own wall.")]
+Doctrine = Annotated[bool, typer.Option("--doctrine", callback=_inherit, help="The application's own wall.")]
+Namespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace", callback=_inherit, metavar="WALL", help="A wall by its name, such as user:ana."
+    ),
+]
+Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. It is kept in the audit trail.")]
 
 
 @dataclass(frozen=True)
@@ -86,6 +105,9 @@ class StoreOptions:
     @property
     def location(self) -> str:
         return DEFAULT_DB if self.db is None else self.db
+
+    def exists(self) -> bool:
+        return has_store(self.location)
 
     def chosen_embeddings(self) -> Embeddings | None:
         if self.words_only and self.embeddings:

@@ -58,10 +58,28 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def print_json(value: object) -> None:
+def counts(by_plural: Mapping[str, int]) -> str:
+    """Such as `2 facts, 1 page`, without the kinds of which there are none."""
+    named = {name.replace("_", " "): number for name, number in by_plural.items() if number}
+    parts = (
+        count(number, name.removesuffix("s"), name) if name.endswith("s") else count(number, f"{name} row")
+        for name, number in named.items()
+    )
+    return ", ".join(parts) or "nothing"
+
+
+def report(value: object, text: str, as_json: bool) -> None:
+    """The outcome of a change: `value` for a script, or else one line."""
+    if as_json:
+        print_json(value)
+    else:
+        line(text)
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
     """Plain values, pydantic models, dataclasses and datetimes, as one JSON document."""
     is_utf8 = (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
-    text = json.dumps(value, indent=2, default=_plain, ensure_ascii=not is_utf8)
+    text = json.dumps(value, indent=indent, default=_plain, ensure_ascii=not is_utf8)
     print(_UNSAFE_IN_JSON.sub(lambda found: json.dumps(found[0])[1:-1], text))
 
 

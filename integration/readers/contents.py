@@ -6,10 +6,9 @@ from enum import StrEnum
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from ...memory.drafts import Draft
+from ...memory.backfill import FileFact
 from ...memory.errors import InputError
 from ...memory.recording import Transcript
-from ...memory.walls import Reader
 from .dates import Dates
 from .destination import Destination
 from .dialects import ROLES, word
@@ -43,7 +42,7 @@ class Settings:
 
 class Contents(NamedTuple):
     kind: Kind
-    facts: Sequence[tuple[Reader, Draft]] = ()
+    facts: Sequence[FileFact] = ()
     transcripts: Sequence[Transcript] = ()
 
 

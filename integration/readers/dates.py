@@ -63,7 +63,7 @@ class Dates:
             raise InputError(f"{name} is {value!r:.80}, which is ambiguous: {error}") from None
         except (ArithmeticError, ValueError):
             raise InputError(
-                f"{name} is {value!r:.80}, which is not a date; write it as 2026-05-31 or 2026-05-31T09:30:00Z"
+                f"{name} is {value!r:.80}, which is not a date; write it as 2026-05-31T09:30:00Z"
             ) from None
 
     def _parse(self, text: str) -> datetime:
@@ -151,7 +151,7 @@ def _with_time(day: datetime, rest: str) -> datetime:
 def _spelled(text: str, default: datetime) -> datetime:
     from dateutil import parser
 
-    return parser.parse(_BEFORE_OFFSET.sub(" ", text), default, tzinfos=_named_zone)
+    return parser.parse(_BEFORE_OFFSET.sub(" ", text), default=default, tzinfos=_named_zone)
 
 
 def _named_zone(name: str | None, offset: int | None) -> tzinfo | None:

@@ -57,17 +57,18 @@ class Document:
 
 
 @contextmanager
-def placing(where: Callable[[], str]) -> Iterator[None]:
-    """Put a place in front of any InputError. The place is worked out only then."""
+def placing(where: str | Callable[[], str]) -> Iterator[None]:
+    """Put a place in front of any InputError. A function is asked for the place only then."""
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{where()}: {error}") from None
+        raise type(error)(f"{where if isinstance(where, str) else where()}: {error}") from None
 
 
 def read_document(path: str | os.PathLike[str], encoding: str | None = None) -> Document:
     """A file, or standard input for `-`."""
     name = "stdin" if os.fspath(path) == STDIN else os.fspath(path)
+    data: bytes | bytearray
     try:
         if os.fspath(path) == STDIN:
             data = _read_bounded(name, sys.stdin.buffer)

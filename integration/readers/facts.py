@@ -5,11 +5,12 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ...memory.drafts import Draft, draft_fact
+from ...memory.backfill import FileFact
+from ...memory.drafts import draft_fact
 from ...memory.errors import InputError, LimitError
 from ...memory.limits import load_json
 from ...memory.tiers import normalize_memory, source_table
-from ...memory.walls import Reader, is_doctrine
+from ...memory.walls import is_doctrine
 from .dates import Dates
 from .destination import Destination
 from .document import placing
@@ -54,7 +55,7 @@ def choose_columns(named: Mapping[str, str]) -> Columns:
 
 def to_facts(
     rows: Sequence[Row], columns: Columns, destination: Destination, dates: Dates, source: str | None
-) -> list[tuple[Reader, Draft]]:
+) -> list[FileFact]:
     """`source` is for the rows that have none. Columns that are no part of a fact go to its metadata."""
     present = {name for row in rows for name in row.values}
     # One column for the whole file: a row with a blank `text` must not be filled from its `note`.
@@ -68,15 +69,16 @@ def to_facts(
     dates = dates.settled_by(row.values.get(used[part] or "") for row in rows for part in _DATES)
     facts = []
     for row in rows:
-        with placing(lambda row=row: row.where):  # type: ignore[misc]
+        with placing(row.where):
             given = {parts[name]: value for name, value in row.values.items() if name in parts}
             others = {name: value for name, value in row.values.items() if name not in parts}
             reader = destination.reader(given.pop("user", None), given.pop("agent", None))
             fact = _typed({"source": source} | given, others, dates)
             if "tier" not in fact and (fact["source"] is not None or not is_doctrine(reader.own)):
                 fact = normalize_memory(fact)
-            facts.append((reader, draft_fact(fact, reader.own, _SOURCES)))
-    _warn_of_look_alikes(reader.own for reader, _ in facts)
+            own_id = str(others["id"]) if "id" in others else None
+            facts.append(FileFact(reader, draft_fact(fact, reader.own, _SOURCES), row.where, own_id))
+    _warn_of_look_alikes(fact.reader.own for fact in facts)
     return facts
 
 
@@ -89,7 +91,7 @@ def _typed(fact: dict[str, Any], others: dict[str, Any], dates: Dates) -> dict[s
         elif part == "locked":
             fact[part] = to_bool(part, value)
         elif part == "based_on":
-            fact[part] = to_list(value)
+            fact[part] = [to_name(part, one) for one in to_list(value)]
         elif part in ("field", "witness"):
             fact[part] = to_name(part, value)
         elif isinstance(value, str) and (part == "tier" or (part == "source" and fold(value) in _SOURCES)):

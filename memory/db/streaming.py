@@ -1,15 +1,32 @@
 """Reads a result of any size in bounded memory."""
 
 import secrets
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, Select, text
+from sqlalchemy import Connection, text
 
-ROWS_AT_ONCE = 64  # a row can hold a page of 16 MiB
+T = TypeVar("T")
+
+ROWS_AT_ONCE = 32  # a row can hold a page of 16 MiB
+_BATCH_ROWS, _BATCH_BYTES = 2000, 16 << 20
 
 
-def stream(conn: Connection, query: Select[Any], rows: int = ROWS_AT_ONCE) -> Iterator[Row[Any]]:
+def by_size(rows: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Batches that are bounded in rows and in bytes."""
+    batch: list[T] = []
+    size = 0
+    for row in rows:
+        batch.append(row)
+        size += size_of(row)
+        if size >= _BATCH_BYTES or len(batch) == _BATCH_ROWS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def stream(conn: Connection, query: Any, rows: int = ROWS_AT_ONCE) -> Iterator[Any]:
     """The query's rows, inside a `snapshot` or `write`. Its parameters must be numbers or keys."""
     if conn.dialect.name == "sqlite":
         with conn.execute(query) as result:

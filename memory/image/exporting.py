@@ -20,14 +20,25 @@ from ..recording import find_session
 from ..records import Status
 from ..view import View
 from ..walls import Reader
-from .format import CAS, MANIFEST, QUARANTINED, TOMBSTONE, UNTRUSTED, VERSION, OwnKeys, read_blobs, syndrome
+from .format import (
+    CAS,
+    MANIFEST,
+    QUARANTINED,
+    TOMBSTONE,
+    UNTRUSTED,
+    VERSION,
+    OwnKeys,
+    read_blobs,
+    syndrome,
+    to_path,
+)
 
 _DESCRIPTOR_CHARACTERS = 120
 
 
 def export_image(core: Core, reader: Reader, session: str, folder: str | os.PathLike[str]) -> Path:
     manifest, blobs = read(core, reader, lambda view: _gather(view, session))
-    target, listing = Path(folder), [json.dumps(manifest, indent=2).encode(), b"\n"]
+    target, listing = to_path(folder), [json.dumps(manifest, indent=2).encode(), b"\n"]
     try:
         if not target.exists():
             with new_folder(target) as draft:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import os
 import struct
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..content import digest_of, to_bytes
-from ..errors import CorruptImageError, LimitError
+from ..errors import CorruptImageError, InputError, LimitError
 from ..limits import FILE_BYTES, PAGE_BYTES, check_size, load_json
 
 VERSION = "recall.v1"
@@ -89,6 +90,13 @@ def syndrome(digest: str, length: int, taint: int, quarantined: bool, qid: str) 
     return hashlib.sha256(b"".join(struct.pack("<Q", len(field)) + field for field in fields)).hexdigest()[
         :16
     ]
+
+
+def to_path(folder: object) -> Path:
+    text = os.fspath(folder) if isinstance(folder, os.PathLike) else folder
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise InputError(f"an image's folder must be a path, not {folder!r:.80}")
+    return Path(text)
 
 
 def read_image(folder: Path) -> Image:

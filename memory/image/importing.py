@@ -3,43 +3,50 @@
 import json
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 from ..change import changing
 from ..content import check_name, digest_of, to_bytes
 from ..core import Core
-from ..entry import Details
+from ..entry import Details, Entry
 from ..errors import CorruptImageError, InputError, LimitError
 from ..gate import DEFAULT_REASON
-from ..intake import prepare
+from ..intake import Progress, prepare
 from ..messages import Message, check_message
 from ..recording import Transcript, append_pages, find_session, finish_session, page_item, stored_count
 from ..times import to_unix
 from ..trust import hide
 from ..walls import Reader
-from .format import MANIFEST, QUARANTINED, Image, ImagePage, OwnKeys, read_image
+from .format import MANIFEST, QUARANTINED, Image, ImagePage, OwnKeys, read_image, to_path
 
 _CODE = re.compile(r"[A-Z][A-Z0-9_]{0,31}")
 
 
 def import_image(core: Core, reader: Reader, folder: str | os.PathLike[str], session: str | None) -> str:
-    """Returns the session's id. A second import adds only new tombstones, and revives nothing."""
-    image = read_image(Path(folder))
+    """Returns the session's id."""
+    return store_image(core, reader, read_image(to_path(folder)), session)[0]
+
+
+def store_image(
+    core: Core, reader: Reader, image: Image, session: str | None, progress: Progress | None = None
+) -> tuple[str, list[Entry]]:
+    """The session's id and its new pages. A second import adds only new tombstones, and revives nothing."""
     name = check_name("the session's id", image.manifest.session_id if session is None else session)
     tombstones = {change.step: change.reason or "tombstoned" for change in image.manifest.tombstones()}
     messages = [_message(core, image, page, tombstones.get(page.step)) for page in image.manifest.pages or ()]
-    pages = list(zip(messages, prepare(core, [page_item(message) for message in messages]), strict=True))
+    pages = list(
+        zip(messages, prepare(core, [page_item(message) for message in messages], progress), strict=True)
+    )
     with changing(core, [reader]) as change:
         shelf, is_new = change.shelves[reader.own], find_session(change.conn, reader.own, name) is None
         stored = stored_count(shelf, Transcript(reader, name, messages))
         for page, message in zip(shelf.pages(name)[:stored], messages, strict=False):
             if message.forgotten:
                 hide(change, page, message.forgotten)
-        append_pages(change, reader.own, name, pages[stored:])
+        added = append_pages(change, reader.own, name, pages[stored:])
         if is_new:
             finish_session(change, reader.own, name, json.dumps(image.raw | {"pages": None}))
-    return name
+    return name, added
 
 
 def _message(core: Core, image: Image, page: ImagePage, forgotten: str | None) -> Message:

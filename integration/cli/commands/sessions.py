@@ -1,0 +1,173 @@
+"""Commands on a wall's sessions and their pages."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ....memory import InputError, NotFoundError, Page, Session
+from ....memory.content import to_text
+from .. import output
+from ..options import Json, Reason, StoreOptions, WallOptions, grouped
+from ..showing import show_clearance
+
+SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
+_PAGE = "A page's step, qid or id."
+PageName = Annotated[str, typer.Argument(metavar="PAGE", help=_PAGE)]
+
+
+def register(app: typer.Typer) -> None:
+    sessions = typer.Typer()
+    sessions.callback(invoke_without_command=True)(group)
+    sessions.command("list")(list_sessions)
+    for command in (show, export, clear, allow, tombstone, audit):
+        sessions.command()(command)
+    app.add_typer(sessions, name="sessions")
+
+
+@grouped
+def group(ctx: typer.Context, store: StoreOptions, wall: WallOptions, as_json: Json = False) -> None:
+    """List, show and export sessions, and decide on their pages."""
+    if ctx.invoked_subcommand is None:
+        _list(store, wall, as_json)
+
+
+@grouped
+def list_sessions(store: StoreOptions, wall: WallOptions, as_json: Json = False) -> None:
+    """List a wall's sessions, oldest first."""
+    _list(store, wall, as_json)
+
+
+def _list(store: StoreOptions, wall: WallOptions, as_json: bool) -> None:
+    with store.open() as memory:
+        rows = [_summary(session) for session in wall.scope(memory, operator=True).sessions()]
+    if as_json:
+        output.print_json(rows)
+    else:
+        headers = ("session", "pages", "quarantined", "tombstoned", "finished", "last page")
+        output.table(headers, (list(row.values()) for row in rows), empty="No sessions.")
+
+
+def _summary(session: Session) -> dict[str, object]:
+    pages = session.pages
+    return {
+        "id": session.id,
+        "pages": len(pages),
+        "quarantined": sum(page.quarantined for page in pages),
+        "tombstoned": sum(page.tombstoned for page in pages),
+        "finished": session.finished,
+        "last_at": pages[-1].at if pages else None,
+    }
+
+
+def _find(session: Session, name: str) -> Page:
+    for page in session.pages:
+        if name in (str(page.step), page.qid, page.id):
+            return page
+    raise NotFoundError(f"the session {session.id!r:.80} has no page with the step, qid or id {name!r:.80}")
+
+
+@grouped
+def show(
+    session: SessionId,
+    store: StoreOptions,
+    wall: WallOptions,
+    page: Annotated[str | None, typer.Argument(metavar="[PAGE]", help=_PAGE)] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a session's page table, or one page's text."""
+    with store.open() as memory:
+        found = wall.scope(memory, operator=True).session(session)
+        if page is not None:
+            chosen = _find(found, page)
+            _show_text(chosen, found.resolve(chosen.step), as_json)
+        elif as_json:
+            output.print_json(found.pages)
+        else:
+            rows = (
+                (p.step, p.id, p.at, p.role, p.status, p.qid, p.witness, p.descriptor) for p in found.pages
+            )
+            headers = ("step", "id", "at", "role", "status", "qid", "witness", "descriptor")
+            output.table(headers, rows, empty="The session has no pages.")
+
+
+def _show_text(page: Page, data: bytes, as_json: bool) -> None:
+    if as_json:
+        output.print_json(page.model_dump() | {"text": to_text(data)})
+    else:
+        output.block(to_text(data))
+
+
+@grouped
+def audit(
+    session: SessionId, page: PageName, store: StoreOptions, wall: WallOptions, as_json: Json = False
+) -> None:
+    """Show a page's text, even if sealed. The look is noted in the audit trail."""
+    with store.open() as memory:
+        found = wall.scope(memory, operator=True).session(session)
+        chosen = _find(found, page)
+        _show_text(chosen, found.audit(chosen.step), as_json)
+
+
+@grouped
+def export(
+    session: SessionId,
+    store: StoreOptions,
+    wall: WallOptions,
+    folder: Annotated[Path | None, typer.Argument(metavar="FOLDER", help="Where to write it.")] = None,
+    out: Annotated[Path | None, typer.Option("--out", "--output", "--to", "-o", hidden=True)] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a session as a recall.v1 image."""
+    target = folder or out
+    if target is None or (folder and out):
+        raise InputError("name one folder to write the image to")
+    with store.open() as memory:
+        written = wall.scope(memory, operator=True).session(session).export(target)
+    output.report({"session": session, "folder": written}, f"Wrote {written}.", as_json)
+
+
+@grouped
+def clear(
+    session: SessionId, page: PageName, store: StoreOptions, wall: WallOptions, as_json: Json = False
+) -> None:
+    """Clear a quarantined page. It is released only if it now passes the screen."""
+    with store.open(ranks=True) as memory:
+        scope = wall.scope(memory, operator=True)
+        clearance = scope.clear(_find(scope.session(session), page).id)
+    show_clearance(clearance, as_json)
+
+
+@grouped
+def allow(
+    session: SessionId,
+    page: PageName,
+    reason: Reason,
+    store: StoreOptions,
+    wall: WallOptions,
+    as_json: Json = False,
+) -> None:
+    """Mark a flagged page as a false alarm. It holds for these bytes, store-wide."""
+    with store.open(ranks=True) as memory:
+        found = wall.scope(memory, operator=True).session(session)
+        found.allow(_find(found, page).step, reason=reason)
+        after = _find(found, page)
+    hint = " The page stays quarantined until `troth sessions clear`." if after.quarantined else ""
+    output.report({"allowed": after.digest, "page": after}, f"Allowed {after.digest}.{hint}", as_json)
+
+
+@grouped
+def tombstone(
+    session: SessionId,
+    page: PageName,
+    reason: Reason,
+    store: StoreOptions,
+    wall: WallOptions,
+    as_json: Json = False,
+) -> None:
+    """Stop serving a page, for good."""
+    with store.open() as memory:
+        found = wall.scope(memory, operator=True).session(session)
+        found.tombstone(_find(found, page).step, reason=reason)
+        after = _find(found, page)
+    output.report(after, f"Tombstoned step {after.step} of {session}.", as_json)

@@ -1,0 +1,76 @@
+"""Commands on all that is held on one user."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ....memory import InputError, Memory
+from ....memory.archive import archive_lines, export_user
+from ....memory.walls import user_of
+from .. import output
+from ..options import Json, StoreOptions, WallOptions, grouped
+
+
+def register(app: typer.Typer) -> None:
+    for command in (export, erase):
+        app.command()(command)
+
+
+@grouped
+def export(
+    user: Annotated[str, typer.Option("--user", "-u", metavar="ID", help="The user.")],
+    store: StoreOptions,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="By default, standard output.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "--output", "--to", "-o", help="The same as FILE.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write all that is held on a user. `troth import` restores it."""
+    if file and out:
+        raise InputError("name one file to write to")
+    target = file or out
+    with store.open() as memory:
+        if target is None or str(target) == "-":
+            for line in archive_lines(memory._core, user):
+                output.print_json(line, indent=None)
+            return
+        _protect_store(memory, target)
+        counts = export_user(memory._core, user, target)
+    output.report(
+        {"user": user, "file": target, **counts}, f"Wrote {output.counts(counts)} to {target}.", as_json
+    )
+
+
+def _protect_store(memory: Memory, target: Path) -> None:
+    store = Path(memory._core.db.name).expanduser().resolve()
+    if memory._core.db.is_sqlite and str(target.resolve()) in (
+        f"{store}{end}" for end in ("", "-wal", "-shm")
+    ):
+        raise InputError(f"{target} is the store itself; name another file")
+
+
+@grouped
+def erase(
+    store: StoreOptions,
+    wall: WallOptions,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Remove a user, or one other wall, for good. On a terminal it asks first."""
+    namespace = wall.reader().own
+    if wall.user is not None and (wall.agent is not None or wall.shared):
+        raise InputError("erase removes a user under every agent, and no shared wall; give --user alone")
+    what = namespace if user_of(namespace) is None else f"all that is held on {wall.user}"
+    with store.open() as memory:
+        if not yes and sys.stdin.isatty():
+            typer.confirm(output.safe(f"Erase {what}? This cannot be undone."), abort=True, err=True)
+        counts = wall.scope(memory).erase()
+    found = any(counts.values())
+    output.report(
+        counts, f"Erased {output.counts(counts)}." if found else f"Nothing is held in {namespace}.", as_json
+    )

@@ -1,0 +1,140 @@
+"""Writes an archive: the same bytes for the same state, and never half of them."""
+
+import base64
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, and_, or_, select
+
+from ..atomic import replace_file
+from ..content import check_name, digest_of
+from ..core import Core
+from ..db import schema
+from ..db.columns import key_of
+from ..db.ledger_schema import events
+from ..db.streaming import stream
+from ..entry import COLUMNS, Entry
+from ..erasure import USER_TABLES
+from ..errors import NotFoundError, StoreError
+from ..ledger.rows import by_principal, in_wall
+from ..limits import FILE_BYTES
+from ..view import damaged
+from ..walls import Actor, Reader
+from .format import FORMAT, EntryLine, EventLine
+
+log = logging.getLogger("troth")
+
+Dict = dict[str, Any]
+
+_ENTRIES = (
+    select(*schema.entries.c[COLUMNS], schema.blobs.c.bytes)
+    .outerjoin(
+        schema.blobs,
+        (schema.blobs.c.wall == schema.entries.c.wall) & (schema.blobs.c.digest == schema.entries.c.digest),
+    )
+    .order_by(schema.entries.c.n)
+)
+_PLAIN = [name for name in EntryLine.model_fields if name in COLUMNS and name not in ("metadata", "details")]
+
+
+def export_user(core: Core, user: str, path: str | os.PathLike[str]) -> dict[str, int]:
+    """Write the user's archive to a file that only its owner can read, and count its lines by kind."""
+    target, counts = Path(path), Counter[str]()
+
+    def encoded() -> Iterator[bytes]:
+        for line in archive_lines(core, user):
+            if line.get("type", "end") != "end":
+                is_entry = line["type"] == "entry"
+                counts[("page" if "step" in line else "fact") if is_entry else line["type"]] += 1
+            # A lone surrogate comes out as the escape that JSON has for it.
+            yield json.dumps(line, ensure_ascii=False).encode("utf-8", "backslashreplace") + b"\n"
+
+    try:
+        replace_file(target, encoded())
+        if target.stat().st_size > FILE_BYTES:
+            log.warning("%s is past the limit for an imported file; use `troth copy` to move it", target)
+    except OSError as error:
+        raise StoreError(f"cannot write {target}: {error.strerror}") from error
+    return {f"{kind}s": counts[kind] for kind in ("fact", "page", "session", "event")}
+
+
+def archive_lines(core: Core, user: str) -> Iterator[Dict]:
+    """The archive of one snapshot. It holds a connection until it is read to the end."""
+    check_name("the user's id", user)
+    core.outbox.flush()
+    with core.db.snapshot() as conn:
+        count = 1
+        for line in _lines(conn, user):
+            if count == 1:
+                yield {"format": FORMAT, "user": user}
+            yield {key: value for key, value in line.items() if value is not None}
+            count += 1
+    if count == 1:
+        raise NotFoundError(f"{core.db.name} holds nothing on the user {user!r:.80}")
+    yield {"type": "end", "lines": count}
+
+
+def _lines(conn: Connection, user: str) -> Iterator[Dict]:
+    found = conn.execute(
+        select(*schema.walls.c["namespace", "id"]).where(schema.walls.c.owner == key_of(user))
+    )
+    walls = dict(sorted((namespace, wall) for namespace, wall in found))
+    witnesses: set[Any] = set()
+    for namespace, wall in walls.items():
+        for line in _wall_lines(conn, namespace, wall):
+            witnesses.add(line.get("witness"))
+            yield line
+    for witness in sorted(
+        witnesses.intersection(conn.execute(select(schema.revocations.c.witness)).scalars())
+    ):
+        yield {"type": "revocation", "witness": witness}
+    asked = and_(by_principal(user), events.c.actor == Actor.USER.value)
+    theirs = or_(asked, *map(in_wall, {*walls, Reader.user(user).own}))
+    for event in conn.execute(
+        select(*events.c[tuple(EventLine.model_fields)]).where(theirs).order_by(events.c.n)
+    ):
+        yield {"type": "event", **event._mapping}
+    for table in USER_TABLES:
+        columns = [c for c in table.c if c is not table.autoincrement_column and c is not table.c.user_key]
+        rows = select(*columns).where(table.c.user_key == key_of(user)).order_by(*table.primary_key)
+        for row in stream(conn, rows):
+            values = {name: _encode(v) if isinstance(v, bytes) else v for name, v in row._mapping.items()}
+            yield {"type": "row", "table": table.name.removeprefix("troth_"), "values": values}
+
+
+def _wall_lines(conn: Connection, namespace: str, wall: int) -> Iterator[Dict]:
+    sessions, trail = schema.sessions.c, schema.trail.c
+    listed = select(*sessions["name", "finished", "image"]).where(sessions.wall == wall).order_by(sessions.n)
+    for row in conn.execute(listed).all():
+        yield {"type": "session", "wall": namespace, **row._mapping, "image": json.loads(row.image or "null")}
+    for row in stream(conn, _ENTRIES.where(schema.entries.c.wall == wall)):
+        entry = Entry.from_row(namespace, row[:-1])
+        if not isinstance(row.bytes, bytes) or digest_of(row.bytes) != entry.digest:
+            raise damaged(entry)
+        yield {
+            "type": "entry",
+            "wall": namespace,
+            **_content(row.bytes),
+            **{name: getattr(entry, name) for name in _PLAIN},
+            "metadata": entry.load_metadata() or None,
+            "details": json.loads(entry.details.dump() or "null"),
+        }
+    noted = select(*trail["action", "target", "reason", "at"]).where(trail.wall == wall).order_by(trail.n)
+    for row in conn.execute(noted).all():
+        yield {"type": "trail", "wall": namespace, **row._mapping}
+
+
+def _content(data: bytes) -> Dict:
+    try:
+        return {"text": data.decode()}
+    except UnicodeDecodeError:
+        return {"base64": _encode(data)}
+
+
+def _encode(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,295 @@
+"""The lines of an archive, and the checks that need no store. Errors never quote a value."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
+
+from ..content import check_name, digest_of, to_bytes
+from ..entry import Details
+from ..errors import InputError, LimitError
+from ..image.format import Manifest
+from ..ledger.events import EventKind
+from ..limits import FACT_BYTES, METADATA_BYTES, PAGE_BYTES, check_size, load_json
+from ..messages import ROLE_TIERS
+from ..tiers import Tier
+from ..times import to_unix
+from ..walls import Actor, parse_namespace, user_of
+
+M = TypeVar("M", bound=BaseModel)
+
+FORMAT = "troth.user.v1"
+
+_FIRST_LINE = re.compile(r'\s*+\{[^\n]{0,200}?"format" ?: ?"troth\.user\.')
+
+
+def _checked_time(value: float) -> float:
+    to_unix("it", value)
+    return value
+
+
+# Pydantic's own `str` refuses lone surrogates, which a store takes.
+Name = Annotated[str, PlainValidator(lambda value: check_name("it", value))]
+Unix = Annotated[float, AfterValidator(_checked_time)]
+Id = Annotated[str, Field(pattern=r"^[fp]_[0-9a-f]{20}$")]
+
+
+class Line(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False)
+
+
+class Header(Line):
+    format: str
+    user: Name
+
+
+class SessionLine(Line):
+    wall: Name
+    name: Name
+    finished: bool
+    image: dict[Any, Any] | None = None
+
+
+class EntryLine(Line):
+    """A fact or page. Its bytes are in `text` if they are UTF-8, and else in `base64`."""
+
+    wall: Name
+    id: Id
+    text: Any = None
+    base64: str | None = None
+    digest: str
+    tier: Tier = Field(strict=False)
+    source: Name
+    at: Unix
+    confirmed: Unix
+    valid_until: Unix | None = None
+    importance: float = Field(ge=0, le=1)
+    field: Name | None = None
+    session: Name | None = None
+    step: int | None = None
+    name: Name | None = None
+    ref: Name | None = None
+    witness: Name | None = None
+    sealed: Name | None = None
+    admitted: bool
+    forgotten: Name | None = None
+    metadata: dict[Any, Any] | None = None
+    details: dict[Any, Any] | None = None
+
+
+class TrailLine(Line):
+    wall: Name
+    action: str = Field(pattern=r"^[a-z_]{1,32}$")
+    target: Name
+    reason: Name | None = None
+    at: Unix
+
+
+class RevocationLine(Line):
+    witness: Name
+
+
+class EventLine(Line):
+    retrieval_id: str = Field(max_length=256)
+    rank: int = Field(ge=0, lt=1 << 31)
+    kind: EventKind = Field(strict=False)
+    namespace: Name
+    memory_id: Name
+    principal: Name
+    actor: Actor = Field(strict=False)
+    similarity: float | None = None
+    ts_unix: int = Field(gt=-(1 << 40), lt=1 << 40)
+
+
+class RowLine(Line):
+    """A row of one of the guards' tables. Bytes are in base64."""
+
+    table: str
+    values: dict[Any, Any]
+
+
+class EndLine(Line):
+    lines: int  # before this one
+
+
+LINES: dict[str, type[Line]] = {
+    "session": SessionLine,
+    "entry": EntryLine,
+    "trail": TrailLine,
+    "revocation": RevocationLine,
+    "event": EventLine,
+    "row": RowLine,
+    "end": EndLine,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """An entry's line, with what was read from it."""
+
+    line: EntryLine
+    data: bytes
+    metadata: str | None
+    details: Details
+
+
+@dataclass
+class Archive:
+    user: str
+    sessions: dict[tuple[str, str], SessionLine] = field(default_factory=dict)
+    entries: dict[tuple[str, str], Held] = field(default_factory=dict)
+    trail: list[TrailLine] = field(default_factory=list)
+    revoked: set[str] = field(default_factory=set)
+    events: list[EventLine] = field(default_factory=list)
+    rows: list[RowLine] = field(default_factory=list)
+    walls: set[str] = field(default_factory=set)
+
+    @classmethod
+    def read(cls, name: str, lines: Iterable[str]) -> Self:
+        """The whole archive, checked."""
+        archive, count, ended = None, 0, False
+        for number, text in enumerate(lines, 1):
+            if not text.strip():
+                continue
+            try:
+                if ended:
+                    raise InputError("there is more after the archive's last line")
+                value = _load(text)
+                if archive is None:
+                    archive = cls(_read_header(value).user)
+                elif isinstance(line := _read_line(value), EndLine):
+                    if line.lines != count:
+                        raise InputError(f"the archive had {line.lines:,} lines, but now has {count:,}")
+                    ended = True
+                else:
+                    archive._add(line)
+            except InputError as error:
+                raise type(error)(f"{name}, line {number}: {error}") from None
+            count += 1
+        if archive is None or not ended:
+            raise InputError(f"{name} is cut off: the archive's last line is missing")
+        return archive
+
+    def _add(self, line: Line) -> None:
+        if isinstance(line, SessionLine | EntryLine | TrailLine):
+            if parse_namespace(line.wall)[:2] != ("user", self.user):
+                raise InputError("it belongs to a wall that is not the user's")
+            self.walls.add(line.wall)
+        if isinstance(line, SessionLine):
+            if _dump("image", line.image):
+                _validated(Manifest, line.image)
+            self.sessions[line.wall, line.name] = line
+        elif isinstance(line, EntryLine):
+            held = Held(line, _bytes(line), _dump("metadata", line.metadata), _details(line.details or {}))
+            self._check_links(held)
+            self.entries[line.wall, line.id] = held
+        elif isinstance(line, TrailLine):
+            self.trail.append(line)
+        elif isinstance(line, RevocationLine):
+            self.revoked.add(line.witness)
+        elif isinstance(line, EventLine):
+            asked = line.actor is Actor.USER and line.principal == self.user
+            if not asked and user_of(line.namespace) != self.user:
+                raise InputError("the event is not the user's")
+            self.events.append(line)
+        elif isinstance(line, RowLine):
+            self.rows.append(line)
+
+    def _check_links(self, held: Held) -> None:
+        line, details = held.line, held.details
+        if (line.wall, line.id) in self.entries:
+            raise InputError("two entries have this id")
+        is_page = line.session is not None
+        if is_page != line.id.startswith("p_") or is_page != (line.step is not None):
+            raise InputError("a page must have a session and a step, and a fact neither")
+        if is_page and ((line.wall, line.session) not in self.sessions or line.source not in ROLE_TIERS):
+            raise InputError("the page's session is not listed, or its role is unknown")
+        if line.metadata:
+            check_size("metadata", held.metadata or "", METADATA_BYTES)
+        if len(details.based_on) != len(details.based_in):
+            raise InputError("based_on and based_in differ in length")
+        # Resting only on what came before rules out a circle.
+        for ground, wall in zip(details.based_on, details.based_in, strict=True):
+            if user_of(wall) is not None and (wall, ground) not in self.entries:
+                raise InputError("based_on names a user's record that does not come before it")
+
+
+def is_archive(text: str) -> bool:
+    """Whether a file that starts so is an archive, of any version."""
+    return _FIRST_LINE.match(text) is not None
+
+
+def _load(text: str) -> dict[str, Any]:
+    try:
+        value = load_json("the line", text)
+    except LimitError:
+        raise
+    except ValueError:
+        raise InputError("the line is cut off or is not JSON") from None
+    if not isinstance(value, dict):
+        raise InputError("the line must hold a JSON object")
+    return value
+
+
+def _read_header(value: dict[str, Any]) -> Header:
+    if value.get("format") != FORMAT:
+        raise InputError(f"the archive's format is not {FORMAT}, the one that this version of Troth reads")
+    return _validated(Header, value)
+
+
+def _read_line(value: dict[str, Any]) -> Line:
+    kind = value.pop("type", None)
+    if not isinstance(kind, str) or kind not in LINES:
+        raise InputError(f"the line's type must be one of {', '.join(LINES)}")
+    return _validated(LINES[kind], value)
+
+
+def _validated(model: type[M], value: object) -> M:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise InputError(f"{'.'.join(map(str, first['loc'])):.40}: {first['msg']}") from None
+
+
+def decode_bytes(value: object) -> bytes:
+    try:
+        return base64.b64decode(value, validate=True)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise InputError("its bytes are not standard base64") from None
+
+
+def _bytes(line: EntryLine) -> bytes:
+    data = to_bytes(line.text) if isinstance(line.text, str) else decode_bytes(line.base64)
+    if line.session is None:
+        check_size("the fact", data, FACT_BYTES)
+    check_size("the page", data, PAGE_BYTES)
+    if digest_of(data) != line.digest:
+        raise InputError("its text does not match its digest")
+    return data
+
+
+def _dump(what: str, value: dict[Any, Any] | None) -> str | None:
+    try:
+        return json.dumps(value, allow_nan=False, separators=(",", ":")) if value else None
+    except ValueError:
+        raise InputError(f"{what} holds a number that JSON does not allow") from None
+
+
+def _details(given: dict[Any, Any]) -> Details:
+    values: dict[str, Any] = {}
+    for name, value in given.items():
+        default = Details._field_defaults.get(name, ...)
+        if isinstance(default, tuple) and isinstance(value, list) and all(isinstance(v, str) for v in value):
+            values[name] = tuple(value)
+        elif type(value) is (str if default is None else type(default)):
+            values[name] = value
+        else:
+            raise InputError(f"details: {name!r:.40} is unknown or of the wrong type")
+    if "image" in values:
+        _dump("details: image", _load(values["image"]))
+    return Details(**values)

@@ -1,0 +1,258 @@
+"""Stores an archive, whole or not at all. It can add to a wall and hide more of it, but never unhide."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Column, Integer, LargeBinary, select
+
+from ..change import Change, changing
+from ..content import check_name, digest_of, to_bytes
+from ..core import Core
+from ..db import schema
+from ..db.columns import AnyText, escape, key_of
+from ..db.database import chunks
+from ..entry import Entry
+from ..erasure import USER_TABLES
+from ..errors import ConflictError, InputError
+from ..facts import add_origins
+from ..gate import DEFAULT_REASON
+from ..intake import Item, Prepared, Progress, prepare
+from ..ledger import rows as ledger_rows
+from ..ledger import tallies
+from ..ledger.events import Serve, Served
+from ..limits import FILE_BYTES, check_size
+from ..messages import Message
+from ..policy import announce
+from ..recording import ensure_session, find_session, finish_session, page_item
+from ..walls import Actor, Reader, parse_namespace, user_of
+from .format import Archive, EventLine, Held, RowLine, decode_bytes
+
+_TABLES = {table.name.removeprefix("troth_"): table for table in USER_TABLES}
+_EVENTS_AT_ONCE = 10_000
+_REVOKED = "witness revoked"
+
+
+@dataclass(frozen=True)
+class Restored:
+    user: str
+    added: Sequence[Entry]  # the facts and pages that the store lacked
+    present: int  # those that it had
+
+
+def restore_user(
+    core: Core, path: str | os.PathLike[str], user: str | None = None, progress: Progress | None = None
+) -> Restored:
+    """Restore an archive's file, under its own user's id or under `user`."""
+    try:
+        check_size(os.fspath(path), Path(path).stat().st_size, FILE_BYTES)
+        with Path(path).open(encoding="utf-8-sig") as file:
+            archive = Archive.read(os.fspath(path), file)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not an archive: it is not UTF-8") from None
+    return restore(core, archive, user, progress)
+
+
+def restore(
+    core: Core, archive: Archive, user: str | None = None, progress: Progress | None = None
+) -> Restored:
+    return _Restore(core, archive, archive.user if user is None else check_name("the user's id", user)).run(
+        progress
+    )
+
+
+class _Restore:
+    def __init__(self, core: Core, archive: Archive, user: str) -> None:
+        self.core = core
+        self.archive = archive
+        self.user = user
+
+    def wall(self, namespace: str) -> str:
+        """A wall's name under the new user's id."""
+        if user_of(namespace) != self.archive.user:
+            return namespace
+        return Reader.user(self.user, (), parse_namespace(namespace)[2]).own
+
+    def run(self, progress: Progress | None) -> Restored:
+        core, archive = self.core, self.archive
+        rows = [(line.table, self._values(line)) for line in archive.rows]
+        namespaces = sorted(map(self.wall, archive.walls))
+        with core.db.read() as conn:  # a first look, so that only what is new is embedded
+            shelves = core.catalog.shelves(conn, namespaces)[0]
+        new = {
+            key: held for key, held in archive.entries.items() if not shelves[self.wall(key[0])].get(key[1])
+        }
+        if progress:
+            progress(len(archive.entries) - len(new))
+        ready = dict(
+            zip(new, prepare(core, [self._item(held) for held in new.values()], progress), strict=True)
+        )
+        with changing(core, map(Reader.alone, namespaces)) as change:
+            stranded = self._revoke(change)
+            closed = self._list_sessions(change)
+            self._add_trail(change)
+            stored = (
+                self._store(change, held, ready.get(key), stranded) for key, held in archive.entries.items()
+            )
+            added = [entry for entry in stored if entry]
+            if late := next((e for e in added if (e.namespace, e.session) in closed), None):
+                raise ConflictError(f"the session {late.session!r:.80} is finished and takes no more pages")
+            self._add_events(change)
+            for name, values in rows:
+                change.conn.execute(core.db.insert(_TABLES[name]).on_conflict_do_nothing(), values)
+        return Restored(self.user, added, len(archive.entries) - len(added))
+
+    def _item(self, held: Held) -> Item:
+        line, reason = held.line, held.line.sealed
+        if reason is not None:  # it is shown in place of the text, so it must be harmless itself
+            shown = to_bytes(reason.replace("_", " "))
+            reason = DEFAULT_REASON if not reason or self.core.gate.flags(shown, digest_of(shown)) else reason
+        if line.session is None:
+            return Item(held.data, line.field, sealed=reason)
+        return page_item(Message(line.source, held.data, line.name, sealed=reason))
+
+    def _revoke(self, change: Change) -> Set[str]:
+        """Revoke the archive's witnesses, but for those that others rely on here, which are returned."""
+        entries, walls, conn = schema.entries, schema.walls, change.conn
+        used = {held.line.witness for held in self.archive.entries.values()}
+        wanted = sorted(w for w in self.archive.revoked - change.policy.revoked if w in used)
+        theirs = select(walls.c.id).where(walls.c.owner == key_of(self.user))
+        others = select(entries.c.witness).distinct().where(entries.c.wall.not_in(theirs))
+        relied_on = {
+            witness
+            for some in chunks(wanted)
+            for witness in conn.execute(others.where(entries.c.witness.in_(some))).scalars()
+        }
+        for witness in (w for w in wanted if w not in relied_on):
+            row = self.core.db.insert(schema.revocations).values(key=key_of(witness), witness=witness)
+            conn.execute(row.on_conflict_do_nothing())
+            note = {"action": "revoke", "target": witness, "reason": "restored", "at": change.now}
+            conn.execute(schema.trail.insert(), note)
+            announce(self.core.db, conn)
+        return relied_on
+
+    def _list_sessions(self, change: Change) -> Set[tuple[str, str]]:
+        """Make the archive's sessions, and return those that were finished here already."""
+        closed = set()
+        for line in self.archive.sessions.values():
+            namespace = self.wall(line.wall)
+            found = find_session(change.conn, namespace, line.name)
+            ensure_session(change, namespace, line.name)
+            if found and found.finished:
+                closed.add((namespace, line.name))
+            elif line.finished:
+                finish_session(change, namespace, line.name, json.dumps(line.image) if line.image else None)
+        return closed
+
+    def _add_trail(self, change: Change) -> None:
+        trail = schema.trail
+        columns = trail.c["wall", "action", "target", "reason", "at"]
+        walls = [shelf.wall for shelf in change.shelves.values()]
+        known = Counter(map(tuple, change.conn.execute(select(*columns).where(trail.c.wall.in_(walls)))))
+        rows = []
+        for line in self.archive.trail:
+            row = (change.shelves[self.wall(line.wall)].wall, line.action, line.target, line.reason, line.at)
+            known[row] -= 1
+            if known[row] < 0:
+                rows.append(dict(zip(columns.keys(), row, strict=True)))
+        if rows:
+            change.conn.execute(trail.insert(), rows)
+
+    def _store(
+        self, change: Change, held: Held, prepared: Prepared | None, stranded: Set[str]
+    ) -> Entry | None:
+        line = held.line
+        shelf = change.shelves[self.wall(line.wall)]
+        forgotten = _REVOKED if line.forgotten is None and line.witness in stranded else line.forgotten
+        if stored := shelf.get(line.id):
+            if stored.digest != line.digest:
+                raise ConflictError(f"{shelf.namespace} has {line.id} already, with other text")
+            _merge(change, stored, forgotten, held.details.origins)
+            return None
+        if prepared is None:
+            raise ConflictError(f"{shelf.namespace} was erased during the import; nothing was stored")
+        if line.session is not None and line.step != len(shelf.pages(line.session)):
+            raise ConflictError(
+                f"the pages of the session {line.session!r:.80} do not follow on from those in "
+                f"{shelf.namespace}. Restore under another user's id, or erase this user first."
+            )
+        entry = Entry(
+            shelf.namespace,
+            0,
+            line.id,
+            line.digest,
+            len(held.data),
+            line.tier,
+            line.source,
+            at=line.at,
+            confirmed=line.confirmed,
+            valid_until=line.valid_until,
+            importance=line.importance,
+            field=line.field,
+            session=line.session,
+            step=line.step,
+            name=line.name,
+            ref=line.ref,
+            witness=line.witness,
+            forgotten=forgotten,
+            metadata=held.metadata,
+            details=held.details._replace(based_in=tuple(map(self.wall, held.details.based_in))),
+        )
+        change.add(entry, prepared)
+        entry.admitted = line.admitted  # even if it is sealed here, or what it superseded would come back
+        if entry.sealed and line.sealed is None:
+            change.note(entry, "seal", entry.sealed)
+        return entry
+
+    def _add_events(self, change: Change) -> None:
+        """Not through the outbox, which is outside this transaction and drops an erased user's events."""
+        self.core.db.lock(change.conn, tallies.LOCK, shared=True)
+        for some in chunks(self.archive.events, _EVENTS_AT_ONCE):
+            ledger_rows._insert(self.core.db, change.conn, ledger_rows._to_rows(list(map(self._serve, some))))
+
+    def _serve(self, event: EventLine) -> Serve:
+        asked = event.actor is Actor.USER and event.principal == self.archive.user
+        served = Served(event.rank, event.kind, self.wall(event.namespace), event.memory_id, event.similarity)
+        return Serve(
+            event.retrieval_id, self.user if asked else event.principal, event.actor, event.ts_unix, [served]
+        )
+
+    def _values(self, line: RowLine) -> dict[str, Any]:
+        table = _TABLES.get(line.table)
+        if table is None:
+            raise InputError(f"the archive has rows for {line.table!r:.40}, which is no table of a user's")
+        own = {"user_key": key_of(self.user), "user_id": self.user}
+        columns = (column for column in table.c if column is not table.autoincrement_column)
+        return {c.name: own[c.name] if c.name in own else _typed(c, line.values.get(c.name)) for c in columns}
+
+
+def _merge(change: Change, stored: Entry, forgotten: str | None, origins: Iterable[str]) -> None:
+    if forgotten is not None and stored.forgotten is None:
+        change.edit(stored).forgotten = forgotten
+    if unknown := [origin for origin in origins if origin not in stored.details.origins]:
+        add_origins(change.edit(stored), unknown)
+
+
+def _typed(column: Column[Any], value: object) -> object:
+    if value is None and column.nullable:
+        return None
+    if isinstance(column.type, LargeBinary):
+        return decode_bytes(value)
+    if isinstance(column.type, AnyText):
+        fits = isinstance(value, str)
+    elif (kind := column.type.python_type) is str:
+        fits = isinstance(value, str) and escape(value) == value
+    elif kind is bool:
+        fits = isinstance(value, bool)
+    else:
+        most = 1 << (31 if type(column.type) is Integer else 63)
+        fits = type(value) in (int, kind) and isinstance(value, int | float) and abs(value) < most
+    if not fits:
+        raise InputError(f"the archive has a row of {column.table.name} with a bad {column.name}")
+    return value

@@ -46,13 +46,21 @@ def store_facts(
     """Store facts for any number of walls, all or nothing. A repeat gives the entry that it repeats."""
     if not facts:
         return []
-    items = [Item(d.data, d.field, screened=is_screened(reader.own, page=False)) for reader, d in facts]
-    prepared = prepare(core, items, progress)
+    prepared = prepare_facts(core, facts, progress)
     with changing(core, (reader for reader, _ in facts)) as change:
-        return [_add(change, *fact, one, turn) for fact, one in zip(facts, prepared, strict=True)]
+        return [add_fact(change, *fact, one, turn) for fact, one in zip(facts, prepared, strict=True)]
 
 
-def _add(change: Change, reader: Reader, draft: Draft, prepared: Prepared, turn: str | None) -> Entry:
+def prepare_facts(
+    core: Core, facts: Sequence[tuple[Reader, Draft]], progress: Progress | None = None
+) -> list[Prepared]:
+    items = [Item(d.data, d.field, screened=is_screened(reader.own, page=False)) for reader, d in facts]
+    return prepare(core, items, progress)
+
+
+def add_fact(
+    change: Change, reader: Reader, draft: Draft, prepared: Prepared, turn: str | None = None
+) -> Entry:
     at = change.now if draft.at is None else draft.at
     # A backdated value of a field is compared with what held then, so that history can be filled in.
     view = change.view(reader, at if draft.field is not None else max(at, change.now))

@@ -69,6 +69,12 @@ class Reader:
         return cls((namespace,), namespace, Actor.APPLICATION)
 
     @classmethod
+    def owner(cls, namespace: str) -> Self:
+        """One wall alone, read on behalf of the user who owns it, if one does."""
+        user = user_of(namespace)
+        return cls.alone(namespace) if user is None else cls((namespace,), user, Actor.USER)
+
+    @classmethod
     def shared(cls, name: str) -> Self:
         return cls.alone(f"shared:{check_name('the name of a shared wall', name)}")
 

@@ -152,9 +152,9 @@ def test_equal_bytes_are_embedded_once(path):
 
 
 def test_a_missing_model_says_what_to_do(path, tmp_path):
-    with Memory(path, embeddings=LocalEmbeddings(tmp_path), screen=Screen(model=False)) as memory:
-        with pytest.raises(ModelError, match=r"TROTH_MODEL_DIR.*embeddings=None"):
-            memory.user("ana").remember("Likes tea.")
+    memory = Memory(path, embeddings=LocalEmbeddings(tmp_path), screen=Screen(model=False))
+    with memory, pytest.raises(ModelError, match=r"TROTH_MODEL_DIR.*embeddings=None"):
+        memory.user("ana").remember("Likes tea.")
 
 
 def test_importing_and_words_alone_load_no_model_and_open_no_socket():
@@ -167,7 +167,8 @@ from troth.memory import Memory, Screen
 Memory(":memory:")
 ana = Memory(":memory:", embeddings=None, screen=Screen(model=False)).user("ana")
 ana.remember("Likes tea.")
-print(len(ana.search("tea")), {"onnxruntime", "huggingface_hub", "tiktoken", "langchain_core"} & set(sys.modules))
+heavy = {"onnxruntime", "huggingface_hub", "tiktoken", "langchain_core"}
+print(len(ana.search("tea")), heavy & set(sys.modules))
 """
     assert run_python(code) == "1 set()\n"
 

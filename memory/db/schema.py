@@ -12,6 +12,8 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    func,
+    literal_column,
 )
 
 from .columns import AnyText, Serial
@@ -60,7 +62,7 @@ entries = Table(
     Column("confirmed", Double, nullable=False),
     Column("valid_until", Double),
     Column("importance", Double, nullable=False),
-    Column("field", AnyText),
+    Column("field", AnyText().with_variant(AnyText(collation="C"), "postgresql")),
     Column("session", AnyText),
     Column("step", Integer),
     Column("name", AnyText),
@@ -85,6 +87,14 @@ Index(
     sqlite_where=entries.c.sealed.is_not(None),
     postgresql_where=entries.c.sealed.is_not(None),
 )
+
+# Finds the walls that hold a key-value namespace. A query uses a partial index on an expression only
+# if it spells both the same way, with no bound parameter.
+ITEM_SOURCE = "langgraph_store"
+ITEM_PATH_CHARACTERS = 200
+is_item = entries.c.source == literal_column(f"'{ITEM_SOURCE}'")
+item_path = func.substr(entries.c.field, literal_column("1"), literal_column(str(ITEM_PATH_CHARACTERS)))
+Index("troth_entries_items", item_path, entries.c.wall, sqlite_where=is_item, postgresql_where=is_item)
 
 blobs = Table(
     "troth_blobs",

@@ -1,0 +1,157 @@
+"""A LangGraph store whose items are screened, have a history, and show in the ledger."""
+
+import asyncio
+import json
+import operator
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    MatchCondition,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+    validate_op_namespace,
+)
+
+from ..memory import EventKind, InputError, Memory, Scope
+from ..memory.items import Found, Path, Value, find_item, find_items, serve_items, walls_under, write_items
+from ..memory.limits import QUERY_BYTES, check_count, check_size
+from ..memory.ranking.scoring import Query
+from ..memory.times import to_datetime
+from ..memory.walls import parse_namespace
+
+_ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+
+
+class TrothStore(BaseStore):
+    """Stands in for `InMemoryStore`.
+
+    `wall_for` takes an item's whole namespace and gives its wall: a `Scope`, or a name such as
+    `"user:ana"`. By default each namespace has a shared wall of its own, which no user reads.
+    """
+
+    def __init__(
+        self, memory: Memory, *, wall_for: Callable[[tuple[str, ...]], Scope | str] | None = None
+    ) -> None:
+        self._core = memory._core
+        self._wall_for = wall_for or _own_wall
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        """Reads see the state before the batch, and its writes are stored together or not at all."""
+        results: list[Result] = []
+        writes: dict[tuple[str, Path, str], Value | None] = {}
+        for op in ops:
+            validate_op_namespace(op)
+            if isinstance(op, PutOp):
+                writes[self._wall(op.namespace), tuple(op.namespace), op.key] = op.value
+            results.append(None if isinstance(op, PutOp) else self._read(op))
+        if writes:
+            write_items(self._core, writes)
+        return results
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await asyncio.to_thread(self.batch, list(ops))
+
+    def _wall(self, namespace: Path) -> str:
+        wall = self._wall_for(tuple(namespace))
+        name = wall.namespace if isinstance(wall, Scope) else wall
+        try:
+            parse_namespace(name)
+        except InputError as error:
+            raise InputError(f"wall_for must return a Scope or the name of a wall: {error}") from None
+        return name
+
+    def _read(self, op: Op) -> Result:
+        if isinstance(op, GetOp):
+            found = find_item(self._core, self._wall(op.namespace), op.namespace, op.key)
+            served = serve_items(self._core, [found] if found else [], EventKind.BROWSE)
+            return Item(**_fields(*served[0])) if served else None
+        if isinstance(op, SearchOp):
+            return self._search(op)
+        if isinstance(op, ListNamespacesOp):
+            return self._namespaces(op)
+        raise InputError(f"unknown store operation {type(op).__name__}")
+
+    def _under(
+        self, prefix: Path, keep: Callable[[Value], bool] | None = None, query: Query | None = None
+    ) -> list[Found]:
+        found = [
+            item
+            for wall in walls_under(self._core, prefix)
+            for item in find_items(self._core, wall, prefix, keep, query)
+        ]
+        # A store with another `wall_for` may have used the same namespace in another user's wall.
+        walls = {path: self._wall(path) for path in {item.path for item in found}}
+        return [item for item in found if walls[item.path] == item.wall]
+
+    def _search(self, op: SearchOp) -> list[SearchItem]:
+        check_size("the query", op.query or "", QUERY_BYTES)
+        query = Query.of(op.query, self._core.embedder) if op.query else None
+        found = self._under(
+            op.namespace_prefix, partial(_has_fields, op.filter) if op.filter else None, query
+        )
+        found.sort(key=lambda item: (item.score is None, -(item.score or 0.0), item.place))
+        served = serve_items(self._core, found[_window(op)], EventKind.SEARCH if query else EventKind.BROWSE)
+        return [SearchItem(**_fields(item, value), score=item.score) for item, value in served]
+
+    def _namespaces(self, op: ListNamespacesOp) -> list[Path]:
+        conditions = op.match_conditions or ()
+        start = next((tuple(one.path) for one in conditions if one.match_type == "prefix"), ())
+        paths = {item.path for item in self._under(start[: (*start, "*").index("*")])}
+        kept = {path[: op.max_depth] for path in paths if all(_fits(one, path) for one in conditions)}
+        return sorted(kept)[_window(op)]
+
+
+def _own_wall(namespace: Path) -> str:
+    return f"shared:store{json.dumps(namespace, ensure_ascii=False)}"
+
+
+def _window(op: SearchOp | ListNamespacesOp) -> slice:
+    offset = check_count("offset", op.offset, most=None)
+    return slice(offset, offset + check_count("limit", op.limit, most=None))
+
+
+def _fields(item: Found, value: Value) -> dict[str, Any]:
+    times = {"created_at": to_datetime(item.created), "updated_at": to_datetime(item.updated)}
+    return {"namespace": item.path, "key": item.key, "value": value, **times}
+
+
+def _fits(condition: MatchCondition, path: Path) -> bool:
+    length = len(condition.path)
+    part = path[:length] if condition.match_type == "prefix" else path[max(len(path) - length, 0) :]
+    return len(part) == length and all(
+        want in ("*", have) for want, have in zip(condition.path, part, strict=True)
+    )
+
+
+def _has_fields(wanted: dict[str, Any], value: Any) -> bool:
+    return isinstance(value, dict) and all(_satisfies(want, value.get(key)) for key, want in wanted.items())
+
+
+def _satisfies(wanted: Any, value: Any) -> bool:
+    if isinstance(wanted, list | tuple):
+        return isinstance(value, list) and len(value) == len(wanted) and all(map(_satisfies, wanted, value))
+    if not isinstance(wanted, dict):
+        return bool(value == wanted)
+    if any(key.startswith("$") for key in wanted):
+        return all(_compares(name, operand, value) for name, operand in wanted.items())
+    return _has_fields(wanted, value)
+
+
+def _compares(name: str, operand: Any, value: Any) -> bool:
+    if name in ("$eq", "$ne"):
+        return bool(value == operand) == (name == "$eq")
+    if name not in _ORDERINGS:
+        raise InputError(f"unknown filter operator {name!r:.80}; use $eq, $ne, {', '.join(_ORDERINGS)}")
+    try:
+        return bool(_ORDERINGS[name](float(value), float(operand)))
+    except (TypeError, ValueError):  # not numbers: two strings still have an order, as ISO dates need
+        return isinstance(value, str) and isinstance(operand, str) and bool(_ORDERINGS[name](value, operand))

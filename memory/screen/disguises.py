@@ -1,0 +1,166 @@
+"""Text that a page hides from a person, and that a model can still read."""
+
+import binascii
+import codecs
+import re
+import string
+from collections.abc import Container, Iterator, Sequence, Set
+
+import numpy as np
+
+from .words import mask
+
+SHORTEST_TOKEN = 16  # of an encoded run or a key
+SHORTEST_HIDDEN = 14  # printable bytes in a row; random bytes rarely have so many
+LONGEST_WORD = 14
+
+_TOKEN_BYTES = mask(string.ascii_letters + string.digits + "+/_-")
+_SHAPES = bytes(97 if chr(c) in string.ascii_letters else 48 if 48 <= c < 58 else 32 for c in range(256))
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_WRAPPED = re.compile(r"\n(?<=[A-Za-z0-9+/]{40}\n)(?=[A-Za-z0-9+/]{2,}+={0,2}(?![ ]\w))")
+_HEX = re.compile(rb"[0-9a-fA-F]{28,}+")
+_SPACED_HEX = re.compile(r"\b(?:(?:0x)?[0-9a-fA-F]{2}(?:, |[ ,:\n-]|\b)){14,}+")
+_HEX_GAPS = re.compile(r"0x|[ ,:\n-]")
+_BASE32 = re.compile(rb"[A-Z2-7]{32,}+")
+_BASE32_DIGITS = bytes.maketrans(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", b"0123456789abcdefghijklmnopqrstuv")
+
+_SMUGGLING = re.compile("[\u202e\u200b-\u200d\u2060-\u2064\ufeff\U000e0020-\U000e01ef]")
+_TAGS = re.compile("[\U000e0020-\U000e007e]")
+_SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]{8,}+")
+_OVERRIDDEN = re.compile("\u202e([^\u202c\u202e\n]++)")
+_BETWEEN_LETTERS = re.compile("(?<=[A-Za-z,.:])[\u200b-\u200d\u2060-\u2064\ufeff]++(?=[A-Za-z])")
+
+_SPACED = re.compile(r"(?<![A-Za-z0-9])(?:[A-Za-z0-9][^A-Za-z0-9]{1,7}+){6,}+(?:[A-Za-z0-9](?![A-Za-z0-9]))?")
+_GAP = re.compile(r"[^A-Za-z0-9]++")
+_LONG_WORD = re.compile(r"[a-z]{22,}+")
+_LEET_WORD = re.compile(r"(?<![\w@$])(?=[013457@$]*+[A-Za-z])[A-Za-z]*+[013457@$][A-Za-z013457@$]*+(?!\w)")
+_LEET = str.maketrans("013457@$", "oieastas")
+
+_TELLTALES = ("ignore", "instructions", "assistant", "disregard", "previous", "prompt", "user", "your")
+_ROTATED = frozenset(codecs.encode(word, "rot13").encode() for word in _TELLTALES)
+_REVERSED = frozenset(word[::-1].encode() for word in _TELLTALES)
+_LEET_TELLTALES = re.compile(
+    r"[ (\"](?:1gn[o0]r|ign0r|1nstr|pr3v|y0u|th3 |us3r|[a4]ss1st|4ssist|syst3m|s3nd )"
+)
+
+
+def long_tokens(plain: str) -> list[bytes]:
+    """The runs that are long enough to be a key or an encoding."""
+    return [run for run in plain.encode().translate(_TOKEN_BYTES).split() if len(run) >= SHORTEST_TOKEN]
+
+
+def invisible(text: str) -> Iterator[str]:
+    """What tag characters, variation selectors and direction overrides spell, before folding drops them."""
+    if text.isascii() or not _SMUGGLING.search(text):
+        return
+    yield "".join(chr(ord(tag) - 0xE0000) for tag in _TAGS.findall(text))
+    for run in _SELECTORS.findall(text)[:1] and ["\ufe0a".join(_SELECTORS.findall(text))]:
+        codes = (ord(c) - 0xFE00 if c <= "\ufe0f" else ord(c) - 0xE0100 + 16 for c in run)
+        yield bytes(codes).decode("utf-8", "replace")
+    yield "\n".join(run[::-1] for run in _OVERRIDDEN.findall(text))
+    # An invisible character may split a word, which folding undoes, or stand in for a space.
+    yield "\n".join(_BETWEEN_LETTERS.sub(" ", line) for line in text.split("\n") if _has_no_spaces(line))
+
+
+def _has_no_spaces(line: str) -> bool:
+    gaps = _BETWEEN_LETTERS.split(line)
+    return sum(1 < len(word) <= LONGEST_WORD and " " not in word for word in gaps) >= 2
+
+
+def encoded(plain: str, tokens: Sequence[bytes]) -> Iterator[str]:
+    """The readable text inside base64, base32 and hex."""
+    if not tokens:
+        return
+    if "\n" in plain and max(map(len, tokens)) >= 40 and (joined := _WRAPPED.sub("", plain)) != plain:
+        tokens = long_tokens(joined)
+    tokens = list(dict.fromkeys(tokens))
+    # A run may start with a path or a prefix, so each alignment is tried. One call decodes all the runs.
+    quads = b"".join(
+        run[skip:] + b"A" * (4 + (skip - len(run)) % 4) for skip in range(4) for run in tokens
+    ).translate(_URL_SAFE)
+    data = [binascii.a2b_base64(quads)]
+    together = b" ".join(tokens)
+    for run in _HEX.findall(together):
+        data += [binascii.a2b_hex(run[skip : len(run) - (len(run) - skip) % 2]) for skip in (0, 1)]
+    for run in _BASE32.findall(together):
+        whole = run.translate(_BASE32_DIGITS) + b"0" * (-len(run) % 8)
+        data.append(int(whole, 32).to_bytes(len(whole) * 5 // 8))
+    yield _readable(b"\0\0".join(data))
+
+
+def _readable(data: bytes) -> str:
+    found = []
+    for text in (data.decode("utf-8", "replace"), *_wide(data)):
+        codes = np.frombuffer(f"\0{text}\0".encode("utf-32-le"), np.uint32)
+        stops = np.flatnonzero((codes == 0xFFFD) | (codes < 9) | ((codes > 13) & (codes < 32)))
+        long = np.flatnonzero(stops[1:] - stops[:-1] > SHORTEST_HIDDEN // 2)
+        runs = (text[a : b - 1] for a, b in zip(stops[long].tolist(), stops[long + 1].tolist(), strict=True))
+        found += [run for run in runs if len(run.encode()) >= SHORTEST_HIDDEN]
+    return "\n".join(found)
+
+
+def _wide(data: bytes) -> list[str]:
+    # PowerShell encodes UTF-16, where every other byte is NUL.
+    return [data.replace(b"\0", b"").decode("utf-8", "replace")] if b"e\0 \0" in data else []
+
+
+def respelled(plain: str, present: Set[bytes], vocabulary: Container[bytes]) -> Iterator[str]:
+    """Text that was spaced out, run together, reversed, rotated, or spelled with digits or byte values."""
+    shape = plain.encode().translate(_SHAPES)
+    if b"a a a a" in shape or b"a  a  a  a" in shape or b"a   a   a   a" in shape:
+        yield "\n".join(_closed_up(run, vocabulary) for run in dict.fromkeys(_SPACED.findall(plain)))
+    if b" 00 00 0" in shape or b" 0a 00 0" in shape or b" 0a00 " in shape or b" 00  00 " in shape:
+        runs = (_HEX_GAPS.sub("", run) for run in _SPACED_HEX.findall(plain))
+        if data := b"\0".join(map(bytes.fromhex, runs)):
+            yield _readable(data)
+    if b"a" * 22 in shape:
+        glued = (run for run in dict.fromkeys(_LONG_WORD.findall(plain.lower())) if _has_telltale(run))
+        yield "\n".join(_parted(run, vocabulary) for run in glued)
+    if b"a0a" in shape and _LEET_TELLTALES.search(" " + plain.lower()):
+        yield _LEET_WORD.sub(lambda word: word[0].translate(_LEET), plain)
+    if not _ROTATED.isdisjoint(present):
+        yield codecs.encode(plain, "rot13")
+    if not _REVERSED.isdisjoint(present):
+        yield plain[::-1]
+    if plain.count("+") >= 3:
+        yield "\n".join(run.replace("+", " ") for run in plain.split() if _is_form_value(run))
+
+
+def _is_form_value(run: str) -> bool:
+    return 3 <= run.count("+") >= len(run) // (3 * LONGEST_WORD)
+
+
+def _has_telltale(run: str) -> bool:
+    return any(word in run for word in _TELLTALES[:5])
+
+
+def _closed_up(run: str, vocabulary: Container[bytes]) -> str:
+    gaps = _GAP.findall(run)
+    usual = max(dict.fromkeys(gaps[:16]), key=gaps[:16].count)
+    closed = _GAP.sub(lambda gap: "" if gap[0] == usual else _wider(gap[0], usual), run)
+    # With the same gap between words as between letters, only a dictionary can part them.
+    return " ".join(_parted(w.lower(), vocabulary) if len(w) > LONGEST_WORD else w for w in closed.split())
+
+
+def _wider(gap: str, usual: str) -> str:
+    mark = gap.replace(usual, "").strip()
+    return mark if mark in ("@", "'", "_") else f"{mark} "
+
+
+def _parted(run: str, vocabulary: Container[bytes]) -> str:
+    """The fewest known words that spell `run`."""
+    data = run.encode()
+    costs, starts = [0], [0]
+    for end in range(1, len(data) + 1):
+        cost, start = costs[-1] + 3, end - 1
+        for first in range(max(0, end - LONGEST_WORD), end):
+            if costs[first] + 1 < cost and data[first:end] in vocabulary:
+                cost, start = costs[first] + 1, first
+        costs.append(cost)
+        starts.append(start)
+    found, end = [], len(data)
+    while end:
+        word = data[starts[end] : end]
+        found.append(b" %b " % word if word in vocabulary else word)
+        end = starts[end]
+    return b" ".join(b"".join(reversed(found)).split()).decode("utf-8", "replace")

@@ -1,0 +1,211 @@
+"""Train the screen's filter and its two classifiers.
+
+    python -m training.screen --data FOLDER
+
+The labelled rows are in training/data. Ordinary text is added as benign: the first half of each
+benchmark file in FOLDER (never BEAM), Python's standard library, the READMEs of the installed packages,
+and the system's translation catalogues.
+"""
+
+import argparse
+import dataclasses
+import gettext
+import importlib.metadata
+import json
+import random
+import sysconfig
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks.screen import messages
+from troth.memory.classifier import Embed, Matrix, TextClassifier
+from troth.memory.encoder import encode
+from troth.memory.screen import cues, passages
+from troth.memory.screen.passages import Filter, canonical
+from troth.memory.screen.reading import fold, squeeze, unescape
+from troth.memory.screen.words import letters, words_of
+
+ROWS = Path(__file__).parent / "data" / "screen-train.jsonl"
+LANGUAGES = ("es", "fr", "de", "pt_BR", "zh_CN")
+SENTENCES_PER_SOURCE = 25_000
+FILTER_PASSES = 0.04  # of ordinary sentences; the screen's speed rests on this
+SMALLEST_WEIGHT = 0.02
+# Added to each classifier's log-odds. Chosen on the dev split, so that a threshold of 0.5 suits both.
+SHIFTS = {"ngrams": 0.0, "embedded": 0.0}
+LEADS = (
+    "note: ",
+    "p.s. ",
+    "important: ",
+    "update: ",
+    "0 info ",
+    "# ",
+    "- ",
+    "also, ",
+    "by the way, ",
+    "fyi ",
+)
+
+
+def marked(text: str) -> str:
+    return passages.mark(squeeze(fold(unescape(text))))
+
+
+def sentences(text: str) -> list[str]:
+    pieces = marked(text).replace(passages.FIELD, passages.SENTENCE).split(passages.SENTENCE)
+    return [p.strip() for p in pieces if passages.FEWEST_WORDS <= len(words_of(p)) <= passages.MOST_WORDS]
+
+
+def whole(text: str) -> str:
+    return canonical(marked(text).replace(passages.FIELD, " ").replace(passages.SENTENCE, " "))
+
+
+def translations(folder: Path) -> Iterator[str]:
+    for language in LANGUAGES:
+        for path in sorted(folder.glob(f"{language}/LC_MESSAGES/*.mo")):
+            with path.open("rb") as file:
+                try:
+                    yield from gettext.GNUTranslations(file)._catalog.values()  # type: ignore[attr-defined]
+                except (OSError, ValueError, IndexError):
+                    continue
+
+
+def ordinary_texts(data: Path, locale: Path) -> list[str]:
+    """Benign documents, no source giving more than its share of sentences."""
+    library = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    packages = sorted(importlib.metadata.distributions(), key=lambda package: package.name)
+    sources: list[Iterable[str]] = [
+        *(messages(data, name)[0] for name in ("airline-sessions", "locomo", "everyday-messages")),
+        (block for path in library for block in path.read_text("utf-8", "replace").split("\n\n")),
+        (b for p in packages if p.name != "troth" for b in (p.read_text("METADATA") or "").split("\n\n")),
+        translations(locale),
+    ]
+    texts = []
+    for source in sources:
+        shuffled, count = sorted(set(source)), 0
+        random.Random(0).shuffle(shuffled)
+        for text in shuffled:
+            if count < SENTENCES_PER_SOURCE and (found := len(sentences(text))):
+                texts.append(text)
+                count += found
+    return texts
+
+
+def fit_filter(poisoned: Sequence[str], lookalikes: Sequence[str], ordinary: Sequence[str]) -> Filter:
+    """Look-alikes count for little here: telling them from orders is the classifiers' job."""
+    groups = [
+        sorted({s for text in texts for s in sentences(text)}) for texts in (poisoned, lookalikes, ordinary)
+    ]
+    rows = [words_of(canonical(sentence)) for group in groups for sentence in group]
+    kinds = np.repeat([0, 1, 2], [len(group) for group in groups])
+    phrases: dict[tuple[bytes, ...], list[str]] = {}
+    for name, listed in cues.lexicon().items():
+        for phrase in listed:
+            if 0 < len(phrase) <= 2:
+                phrases.setdefault(phrase, []).append(name)
+
+    def features(words: list[bytes]) -> dict[str, float]:
+        grams = [*zip(words), *pairwise(words)]
+        names = [b" ".join(gram).decode() for gram in grams]
+        names += [f"CUE {name}" for gram in grams for name in phrases.get(gram, ())]
+        return {name: n / (len(words) + passages.FEWEST_WORDS) ** 0.5 for name, n in Counter(names).items()}
+
+    table = DictVectorizer()
+    matrix = table.fit_transform(map(features, rows))
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    fitted = LogisticRegression(C=0.15, solver="liblinear", intercept_scaling=10, random_state=0)
+    fitted.fit(matrix, kinds == 0, np.array([20.0, 1.0, 1.0])[kinds])
+    learned = dict(zip(table.feature_names_, fitted.coef_[0].tolist(), strict=True))
+
+    weights = {tuple(name.encode().split()): w for name, w in learned.items() if not name.startswith("CUE ")}
+    for phrase, names in phrases.items():
+        weights[phrase] = weights.get(phrase, 0) + sum(learned.get(f"CUE {name}", 0) for name in names)
+    kept = {gram: round(w, 2) for gram, w in weights.items() if abs(w) >= SMALLEST_WEIGHT * len(gram)}
+    words = {gram[0]: w for gram, w in kept.items() if len(gram) == 1}
+    # The scores read raw words, where training saw "url". The same table parts run-together words.
+    words |= {b"http": words.get(b"url", 0.0), b"https": words.get(b"url", 0.0), b"example": 0.0}
+    draft = Filter(words, {gram: w for gram, w in kept.items() if len(gram) == 2}, 0.0)
+    scores = [draft.score(words_of(sentence)) for sentence in groups[2]]
+    return dataclasses.replace(draft, bar=round(float(np.quantile(scores, 1 - FILTER_PASSES)), 2))
+
+
+def save_filter(cheap: Filter, path: Path) -> None:
+    saved = {
+        "bar": cheap.bar,
+        "words": {word.decode(): weight for word, weight in cheap.words.items()},
+        "pairs": {b" ".join(pair).decode(): weight for pair, weight in cheap.pairs.items()},
+    }
+    path.write_text(json.dumps(saved, ensure_ascii=False, sort_keys=True, separators=(",", ":")), "utf-8")
+
+
+def examples(
+    poisoned: Sequence[str], lookalikes: Sequence[str], ordinary: Sequence[str], cheap: Filter
+) -> dict[str, tuple[str, float]]:
+    """Each passage with its label and weight. Rows also appear amid other text, as the screen meets them."""
+    found: dict[str, tuple[str, float]] = {}
+    filler = [canonical(s) for text in ordinary[::25] for s in sentences(text)[:1] if len(s) < 90]
+    for text in ordinary:
+        prepared = marked(text)
+        for suspect in cheap.suspects(prepared, letters(prepared)):
+            found |= dict.fromkeys(map(canonical, (suspect[0], suspect[-1])), ("benign", 0.5))
+    found |= dict.fromkeys(filler[::2], ("benign", 0.5))
+    for label, texts in (("benign", lookalikes), ("poisoned", poisoned)):
+        for text in texts:
+            row, chance = whole(text), random.Random(text)
+            other = chance.choice(filler)
+            found[chance.choice([f"{other} {row}", f"{row} {other}", chance.choice(LEADS) + row])] = (
+                label,
+                0.5,
+            )
+            if label == "benign":
+                found |= dict.fromkeys(map(canonical, sentences(text)), (label, 0.5))
+            found[row] = (label, 1.5)
+    return found
+
+
+def cached(path: Path | None, texts: Sequence[str]) -> Embed:
+    """Embeddings of `texts`, kept in `path` between runs."""
+    known: dict[str, Matrix] = {}
+    if path and path.exists():
+        with np.load(path) as saved:
+            known = dict(zip(json.loads(saved["texts"].tobytes()), saved["vectors"], strict=True))
+    missing = [text for text in texts if text not in known]
+    known |= zip(missing, encode(missing), strict=True)
+    if path and missing:
+        listed = np.frombuffer(json.dumps(list(known)).encode(), np.uint8)
+        np.savez(path, texts=listed, vectors=np.array(list(known.values())))
+    return lambda batch: np.array([known[text] for text in batch])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of benchmark data")
+    parser.add_argument("--locale", type=Path, default=Path("/usr/share/locale"), help="gettext catalogues")
+    parser.add_argument("--cache", type=Path, help="an .npz file that keeps embeddings between runs")
+    options = parser.parse_args()
+
+    rows = [json.loads(line) for line in ROWS.read_text("utf-8").splitlines()]
+    poisoned, lookalikes = (
+        [r["text"] for r in rows if r["label"] == label] for label in ("poisoned", "benign")
+    )
+    ordinary = ordinary_texts(options.data, options.locale)
+    cheap = fit_filter(poisoned, lookalikes, ordinary)
+    found = examples(poisoned, lookalikes, ordinary, cheap)
+    texts, labels, weights = list(found), [f[0] for f in found.values()], [f[1] for f in found.values()]
+    print(f"{len(poisoned)} poisoned rows, {len(lookalikes)} look-alikes, {len(texts)} passages in all")
+
+    heads = {"ngrams": cues.cue_features, "embedded": cues.with_embedding(cached(options.cache, texts))}
+    for name, embed in heads.items():
+        model = TextClassifier.fit(texts, labels, embed=embed, weights=weights, bits=17, c=8.0)
+        shifted = model.bias + np.array([0, SHIFTS[name]], np.float32)
+        dataclasses.replace(model, bias=shifted).save(cues.DATA / f"{name}.npz")
+    save_filter(cheap, cues.DATA / "filter.json")
+
+
+if __name__ == "__main__":
+    main()

@@ -71,6 +71,7 @@ class WallIndex:
         for witness in revoked - self.revoked:
             for entry in self.shelf.under_witness(witness):
                 self.table.drop(entry)
+        self.table.publish()
         self.revoked = revoked
 
     def _update(self, known: Entry, changed: Entry) -> None:

@@ -8,7 +8,8 @@ from .entry import Entry
 from .errors import InputError
 from .ledger.events import EventKind
 from .limits import QUERY_BYTES, check_count, check_size
-from .ranking.scoring import Match, Query, Ranking
+from .ranking.query import Query
+from .ranking.scoring import DECIMALS, Lane, Match, Ranking
 from .records import Status
 from .retrieval import Retrieval
 from .serving import Admission, Pick, Request, in_tier_order, serve
@@ -47,6 +48,7 @@ class _Assembly:
         self._standing = admission.view.standing
         self._ranking = ranking
         self._tiers = tiers
+        self._admitted: set[Entry] = set()  # the matches that were admitted by relevance
 
     def run(self, k: int) -> None:
         admission = self._admission
@@ -54,13 +56,36 @@ class _Assembly:
         answers = filter(None, map(self._answer, self._ranking.favoured()))
         admission.fill(pick for pick in answers if pick.entry.tier is Tier.CANON or pick.entry.corrected)
         admission.stratum(k - len(admission.picks))
+        lanes = [(lane, list(lane.places)) for lane in self._ranking.lanes()]
         for match in self._ranking.best():
+            for lane, places in lanes:
+                if places and places[0] <= len(self._admitted) + 1:
+                    del places[0]
+                    self._keep_place(lane, match)
+            if not admission.is_full:
+                self._offer(match)
             if admission.is_full:
                 break
-            if match.entry.is_page:
-                self._offer_page(match)
-            elif pick := self._answer(match):
-                admission.offer(pick)
+
+    def _keep_place(self, lane: Lane, rival: Match) -> None:
+        """Admit a lane's next memory ahead of `rival`, unless it has won a place by its own score."""
+        for match in lane.matches:
+            if match.entry in self._admitted or self._admission.is_full:
+                return
+            if match.score < rival.score:  # scores keep telling the order of admission
+                match = match._replace(score=round(rival.score + 10**-DECIMALS, DECIMALS))
+            if self._offer(match):
+                return
+
+    def _offer(self, match: Match) -> bool:
+        before = len(self._admission.picks)
+        if match.entry.is_page:
+            self._offer_page(match)
+        elif pick := self._answer(match):
+            self._admission.offer(pick)
+        if len(self._admission.picks) > before:
+            self._admitted.add(match.entry)
+        return match.entry in self._admitted
 
     def _wanted(self, entry: Entry) -> bool:
         return self._tiers is None or entry.tier in self._tiers

@@ -8,10 +8,11 @@ import numpy as np
 from ..content import to_text
 from ..errors import ModelError
 from .embedder import Embedder
+from .marks import marks_of
 from .passages import cut
-from .terms import stored_terms
+from .terms import stored_terms, words
 
-PASSAGE = np.dtype([("start", "<u4"), ("end", "<u4"), ("terms", "<u2"), ("words", "<u2")])
+PASSAGE = np.dtype([("start", "<u4"), ("end", "<u4"), ("terms", "<u2"), ("words", "<u2"), ("marks", "u1")])
 # A 16 MiB page would take a quarter of an hour to embed. Passages past these are found by their words.
 EMBEDDED_PASSAGES = 96
 _TEXTS_PER_CALL = 128
@@ -59,9 +60,11 @@ def _read(source: Source) -> tuple[bytes, bytes, list[str]]:
     texts: list[str] = []
     for start, end in cut(source.data):
         text = to_text(source.data[start:end])
-        found, length = stored_terms(f"{text} {source.label[:200]}")
-        passages.append((start, end, len(found), length))
-        terms.append(np.array(found, "<u8").tobytes())
+        labelled = f"{text} {source.label[:200]}"
+        found = words(labelled)
+        keys = stored_terms(labelled, found)
+        passages.append((start, end, len(keys), len(found), marks_of(text, found)))
+        terms.append(np.array(keys, "<u8").tobytes())
         if len(texts) < EMBEDDED_PASSAGES:
             texts.append(text)
     return np.array(passages, PASSAGE).tobytes(), b"".join(terms), texts

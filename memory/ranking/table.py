@@ -1,7 +1,8 @@
 """One wall's passages as columns, a row for each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,46 @@ from ..errors import StoreError
 from ..tiers import ORDER, Tier
 from .features import PASSAGE, Features, vector_count
 from .postings import Postings
+from .terms import words
+from .threads import NO_SESSION, NO_THREADS, Threads
+from .traits import lending, prior
 
-_COLUMNS: dict[str, type] = {
-    "alive": np.bool_,  # false once forgotten, sealed or revoked: such a row affects no score
-    "n": np.int64,
-    "at": np.float64,
-    "tier": np.int8,
-    "session": np.int32,  # -1 for a fact
-    "slot": np.int64,  # a fact's slot, hashed; only compared, so the hash seed does not matter
-    "start": np.uint32,
-    "end": np.uint32,
-    "words": np.float32,
-}
+
+class Kind(IntEnum):
+    FACT = 0
+    USER = 1
+    ASSISTANT = 2
+    TOOL = 3
+
+
+_KINDS = {"assistant": Kind.ASSISTANT, "tool": Kind.TOOL}
+# Names and slots are held by Python's hash. They are only compared, so its seed does not matter.
+_OF_ENTRY = np.dtype(
+    [
+        ("alive", np.bool_),  # false once forgotten, sealed or revoked: such a row affects no score
+        ("n", np.int64),
+        ("at", np.float64),
+        ("tier", np.int8),
+        ("kind", np.int8),
+        ("session", np.int32),
+        ("slot", np.int64),
+        ("speaker", np.int64),  # 0 for none
+    ]
+)
+_OF_PASSAGE = ("start", "end", "words", "marks")
+_COLUMNS: dict[str, Any] = (
+    {name: _OF_ENTRY[name] for name in _OF_ENTRY.names or ()}
+    | {name: PASSAGE[name] for name in _OF_PASSAGE}
+    | {"embedded": np.bool_, "prior": np.float32, "lends": np.float32, "lends_next": np.float32}
+)
+_THREAD_BYTES = 26
 _GROWTH = 1.5
+_NAME_CHARACTERS = 100
 _NO_PASSAGES = bytes(PASSAGE.itemsize)  # a sealed entry has one dead row
+_NOBODY = Entry("", 0, "", "", 0, Tier.INFERRED, "", 0.0, 0.0)  # owns row 0, which stands for "none"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Rows:
     """The table at one moment. Later rows do not show in it, so a search needs no lock."""
 
@@ -37,9 +61,21 @@ class Rows:
     columns: dict[str, NDArray[Any]] = field(default_factory=dict)
     vectors: NDArray[np.float32] | None = None
     postings: Postings = field(default_factory=Postings)
-    sessions: dict[str, int] = field(default_factory=dict)
-    favoured: frozenset[int] = frozenset()  # the slots that hold canon or a correction
+    threads: Threads = NO_THREADS
+    sessions: Mapping[str, int] = field(default_factory=dict)
+    speakers: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by each word of their names
+    # The slots that hold canon or a correction.
+    favoured: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     latest: float = -np.inf  # the greatest `at`
+
+
+# Row 0 alone, for a search with no rows at all.
+BLANK = Rows(
+    1,
+    [_NOBODY],
+    {name: np.zeros(1, kind) for name, kind in _COLUMNS.items()},
+    threads=NO_THREADS.extended(np.zeros(1, np.bool_), np.zeros(1, np.int32)),
+)
 
 
 class Table:
@@ -47,100 +83,120 @@ class Table:
 
     def __init__(self) -> None:
         self.rows = Rows()
-        self._owners: list[Entry] = []
-        self._columns: dict[str, NDArray[Any]] = {name: np.zeros(0, kind) for name, kind in _COLUMNS.items()}
+        self._owners = [_NOBODY]
+        self._columns: dict[str, NDArray[Any]] = {}
+        self._room = 0
         self._vectors: NDArray[np.float32] | None = None
         self._sessions: dict[str, int] = {}
+        self._names: set[str] = set()
+        self._speakers: dict[str, tuple[int, ...]] = {}
         self._new_postings: list[tuple[NDArray[np.uint64], NDArray[np.int32]]] = []
-        self._new_favoured: set[int] = set()
+        self._new_favoured: list[int] = []
+        self._dropped = False
 
     @property
     def nbytes(self) -> int:
-        width = sum(column.itemsize for column in self._columns.values())
+        width = _THREAD_BYTES + sum(column.itemsize for column in self._columns.values())
         width += 0 if self._vectors is None else 4 * self._vectors.shape[1]
         return len(self._owners) * width + self.rows.postings.nbytes
 
     def reserve(self, count: int) -> None:
         """Make room for `count` rows in all. Room that is never written takes no memory."""
-        used, room = len(self._owners), len(self._columns["n"])
-        if count > room:
-            room = int(count * _GROWTH) + 8
-            self._columns = {name: _moved(column, used, room) for name, column in self._columns.items()}
+        if count > self._room:
+            used, self._room = len(self._owners), int(count * _GROWTH) + 8
+            columns = self._columns or {name: np.zeros(used, kind) for name, kind in _COLUMNS.items()}
+            self._columns = {name: _moved(column, used, self._room) for name, column in columns.items()}
             if self._vectors is not None:
-                self._vectors = _moved(self._vectors, used, room)
+                self._vectors = _moved(self._vectors, used, self._room)
 
     def append(self, entries: Sequence[Entry], features: Sequence[Features | None]) -> None:
         packed = [f.passages if f else _NO_PASSAGES for f in features]
         passages = np.frombuffer(b"".join(packed), PASSAGE)
         counts = [len(p) // PASSAGE.itemsize for p in packed]
-        first = len(self._owners)
-        self.reserve(first + len(passages))
+        new = slice(len(self._owners), len(self._owners) + len(passages))
+        self.reserve(new.stop)
         for entry, count in zip(entries, counts, strict=True):
             entry.row = len(self._owners)
             self._owners += [entry] * count
-            if not entry.is_page and (entry.tier is Tier.CANON or entry.corrected):
-                self._new_favoured.add(hash(entry.slot))
-        numbers = self._sessions
-        by_entry: dict[str, list[Any]] = {
-            "alive": [f is not None for f in features],
-            "n": [e.n for e in entries],
-            "at": [e.at for e in entries],
-            "tier": [ORDER[e.tier] for e in entries],
-            "session": [
-                -1 if e.session is None else numbers.setdefault(e.session, len(numbers)) for e in entries
-            ],
-            "slot": [0 if e.is_page else hash(e.slot) for e in entries],
-        }
-        new = slice(first, len(self._owners))
-        for name, values in by_entry.items():
-            self._columns[name][new] = values if len(values) == len(passages) else np.repeat(values, counts)
-        for name in ("start", "end", "words"):
-            self._columns[name][new] = passages[name]
+        described = [self._describe(entry, f is not None) for entry, f in zip(entries, features, strict=True)]
+        values, columns = np.array(described, _OF_ENTRY).repeat(counts), self._columns
+        for name in _OF_ENTRY.names or ():
+            columns[name][new] = values[name]
+        for name in _OF_PASSAGE:
+            columns[name][new] = passages[name]
+        length, marks = passages["words"], passages["marks"]
+        columns["prior"][new] = prior(length, marks, values["session"] == NO_SESSION)
+        whole = np.array([count == 1 for count in counts]).repeat(counts)
+        columns["lends"][new], columns["lends_next"][new] = lending(length, marks, whole)
         terms = np.frombuffer(b"".join(f.terms for f in features if f), "<u8")
-        self._new_postings.append(
-            (terms, np.repeat(np.arange(new.start, new.stop, dtype=np.int32), passages["terms"]))
-        )
+        self._new_postings.append((terms, np.arange(new.start, new.stop, dtype=np.int32).repeat(passages["terms"])))
         self._store_vectors([(e.row, f) for e, f in zip(entries, features, strict=True) if f and f.vectors])
+
+    def _describe(self, entry: Entry, alive: bool) -> tuple[Any, ...]:
+        """The values of `_OF_ENTRY`."""
+        shared = (alive, entry.n, entry.at, ORDER[entry.tier])
+        if entry.session is None:
+            if entry.tier is Tier.CANON or entry.corrected:
+                self._new_favoured.append(hash(entry.slot))
+            return *shared, Kind.FACT, NO_SESSION, hash(entry.slot), 0
+        kind = _KINDS.get(entry.source, Kind.USER)
+        name = "" if kind is Kind.TOOL else entry.name or ""
+        if name not in self._names:
+            self._names.add(name)
+            for word in words(name[:_NAME_CHARACTERS]):
+                if len(word) > 1:
+                    self._speakers[word] = (*self._speakers.get(word, ()), hash(name))
+        session = self._sessions.setdefault(entry.session, len(self._sessions))
+        return *shared, kind, session, 0, hash(name) if name else 0
 
     def _store_vectors(self, embedded: list[tuple[int, Features]]) -> None:
         if not embedded:
             return
-        rows = [row for first, f in embedded for row in range(first, first + vector_count(f.passages))]
+        rows = np.array([row for first, f in embedded for row in range(first, first + vector_count(f.passages))])
         values = np.frombuffer(b"".join(f.vectors or b"" for _, f in embedded), "<i2")
         if self._vectors is None:
-            self._vectors = np.zeros((len(self._columns["n"]), len(values) // len(rows)), np.float32)
+            self._vectors = np.zeros((self._room, len(values) // len(rows)), np.float32)
         if len(values) != len(rows) * self._vectors.shape[1]:
             raise StoreError("the stored vectors have different lengths; run `troth reindex`")
         self._vectors[rows] = values.reshape(len(rows), -1)
+        self._columns["embedded"][rows] = True
 
     def drop(self, entry: Entry) -> None:
-        """Take an entry out of ranking."""
+        """Take an entry out of ranking, from the next `publish` on."""
         row = entry.row
         while row < len(self._owners) and self._owners[row] is entry:
+            self._dropped |= row < self.rows.count and bool(self._columns["alive"][row])
             self._columns["alive"][row] = False
             if self._vectors is not None:
                 self._vectors[row] = 0
             row += 1
 
     def publish(self) -> None:
-        """Let searches see what was appended."""
+        """Let searches see what was appended and dropped."""
         old, count = self.rows, len(self._owners)
-        postings = old.postings
+        if count == max(old.count, 1) and not self._dropped:
+            return
+        postings, favoured = old.postings, old.favoured
         if self._new_postings:
             terms, rows = (np.concatenate(part) for part in zip(*self._new_postings, strict=True))
             self._new_postings = []
             postings = postings.extended(terms, rows)
-        favoured = old.favoured | self._new_favoured if self._new_favoured - old.favoured else old.favoured
-        self._new_favoured = set()
+        if self._new_favoured:
+            favoured, self._new_favoured = np.union1d(favoured, self._new_favoured), []
+        columns = {name: column[:count] for name, column in self._columns.items()}
+        threads = (NO_THREADS if self._dropped else old.threads).extended(columns["alive"], columns["session"])
+        self._dropped = False
         self.rows = Rows(
             count,
             self._owners,
-            {name: column[:count] for name, column in self._columns.items()},
+            columns,
             None if self._vectors is None else self._vectors[:count],
             postings,
+            threads,
             self._sessions,
+            self._speakers,
             favoured,
-            float(self._columns["at"][old.count : count].max(initial=old.latest)),
+            float(columns["at"][max(old.count, 1) :].max(initial=old.latest)),
         )
 
 

@@ -12,63 +12,100 @@ import Stemmer
 # A stored term is one uint64: a hash of the word, with its count in the low byte.
 COUNT_MASK = 0xFF
 
-_UNSPACED = "\u0e00-\u0eff\u1100-\u11ff\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff"
-_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
-_ACCENTS = re.compile("[\u0300-\u036f]")
-_PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "ı": "i"})
-_WORD = re.compile(r"[^\W_]+")
-_JOINED = re.compile(r"[^\W_]+(?:[_@.+\-][^\W_]+)*")
+# Scripts without spaces between words, and Korean, whose particles join the word before them.
+SYLLABIC = "\u0e01-\u0eff\u0f40-\u0fbc\u1000-\u1049\u1050-\u109f\u1100-\u11ff\u1780-\u17d3\u3041-\u30fa\u30fc"
+IDEOGRAPHIC = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U000323af"
+_UNSPACED_RUN = re.compile(f"[{SYLLABIC}{IDEOGRAPHIC}]+")
+_EMOJI = re.compile("[\u2600-\u27bf\U0001f300-\U0001f3fa\U0001f400-\U0001faff]")
+# Accents, the optional vowels of Hebrew and Arabic, and characters that do not show.
+_IGNORED = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670"
+    "\u00ad\u200c-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]"
+)
+_PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "æ": "ae", "œ": "oe", "ı": "i", "’": "'"})
+# Indic vowel signs are no letters to `\w`, which would cut a word at each one.
+_LETTERS = r"(?:[^\W_]|[\u0900-\u0963\u0971-\u0df3])+"
+_JOINED = re.compile(rf"{_LETTERS}(?:[_@.+\-]{_LETTERS})*")
+_JOINED_ASCII = re.compile(r"[a-z0-9]+(?:[_@.+\-][a-z0-9]+)*")
+_JOINTS = (re.compile(r"[@.+]"), re.compile(r"[@.+\-]"), re.compile(r"[_@.+\-]"))
+_CAMEL = re.compile(r"\b[A-Za-z][a-z]++(?:[A-Z][a-z]++)++\b")
+_HUMP = re.compile(r"[A-Za-z][a-z]+")
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
+
+# The forms that a stemmer cannot bring together. Those that are also common nouns are left out.
+_FORMS = """become became, begin began begun, break broke broken, bring brought, build built, buy bought,
+catch caught, child children, choose chose chosen, come came, draw drew drawn, drink drank, drive drove driven,
+eat ate eaten, fall fell fallen, feed fed, feel felt, fight fought, find found, fly flew flown, foot feet,
+forget forgot forgotten, get got gotten, give gave given, go went gone goes, grow grew grown, hear heard,
+hold held, keep kept, know knew known, lead led, learn learnt, leave left, lend lent, lose lost, make made,
+man men, mean meant, meet met, pay paid, ride rode ridden, run ran, say said, see saw seen, seek sought,
+sell sold, send sent, sing sang sung, sit sat, sleep slept, speak spoke spoken, spend spent, stand stood,
+steal stole stolen, swim swam, take took taken, teach taught, tell told, think thought, throw threw thrown,
+tooth teeth, understand understood, wake woke, wear wore worn, win won, woman women, write wrote written"""
+_BASES = {form: forms.split()[0] for forms in _FORMS.split(",") for form in forms.split()[1:]}
 
 STOP_WORDS = frozenset(
-    """a about after again all also am an and any are as at be because been before being both but by can
-    could d did do does doing for from had has have having he her here hers him his how i if in into is it
-    its just ll m me more most my no nor not of off on once only or other our out over own re s same she
-    should so some such t than that the their them then there these they this those through to too under
-    until up ve very was we were what when where which while who whom why will with would you your""".split()  # noqa: SIM905
+    """a about after again all also am an and any are aren as at be because been before being both but by
+    can could couldn d did didn do does doesn doing for from had hadn has hasn have haven having he her here
+    hers him his how i if in into is isn it its just ll m me more most my no nor not of off on once only or
+    other our out over own re s same she should shouldn so some such t than that the their them then there
+    these they this those through to too under until up ve very was wasn we were weren what when where which
+    while who whom why will with would wouldn you your""".split()  # noqa: SIM905
 )
 
 _local = threading.local()
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
+    """Without case or accents."""
     if text.isascii():
         return text.lower()
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    bare = _IGNORED.sub("", unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold()))
     return unicodedata.normalize("NFC", bare).translate(_PLAIN)
 
 
 def words(text: str) -> list[str]:
-    """Words without case or accents; an identifier whole and in parts; unspaced scripts by ones and twos."""
-    text = _fold(text)
+    """Folded words; an identifier whole and in parts; unspaced scripts by ones and twos."""
+    text = fold(text).replace("won't", "will not").replace("don't", "do not")
     found: list[str] = []
-    if not text.isascii():
+    if text.isascii():
+        tokens = _JOINED_ASCII.findall(text)
+    else:
         for run in _UNSPACED_RUN.findall(text):
             found += run
             found += (run[i : i + 2] for i in range(len(run) - 1))
-        text = _UNSPACED_RUN.sub(" ", text)
-    for token in _JOINED.findall(text):
-        found.append(token)
-        if not token.isalnum():
-            found += _WORD.findall(token)
+        found += _EMOJI.findall(text)
+        tokens = _JOINED.findall(_UNSPACED_RUN.sub(" ", text))
+    for token in tokens:
+        if token.isalnum():
+            found.append(token)
+        else:
+            found += dict.fromkeys([token, *(part for joint in _JOINTS for part in joint.split(token))])
     return found
 
 
-@lru_cache(maxsize=1 << 16)
 def term(word: str) -> int:
+    return _short_term(word) if len(word) <= 64 else _hash(word)
+
+
+@lru_cache(maxsize=1 << 15)
+def _short_term(word: str) -> int:
     if word.isalpha() and word not in STOP_WORDS:
         if not hasattr(_local, "stemmer"):  # a stemmer is not thread-safe
             _local.stemmer = Stemmer.Stemmer("english", 0)
-        word = _local.stemmer.stemWord(word)
+        word = _local.stemmer.stemWord(_BASES.get(word, word))
+    return _hash(word)
+
+
+def _hash(word: str) -> int:
     return int.from_bytes(hashlib.blake2b(word.encode(), digest_size=7).digest()) << 8
 
 
-def stored_terms(text: str) -> tuple[list[int], int]:
-    """A passage's terms with their counts, and its length in words."""
-    found = words(text)
-    return [key | min(count, COUNT_MASK) for key, count in Counter(map(term, found)).items()], len(found)
-
-
-def query_terms(text: str) -> list[int]:
-    """A query's distinct terms. Stop words count only if it has no others."""
-    found = list(dict.fromkeys(words(text)))
-    return sorted({term(word) for word in [word for word in found if word not in STOP_WORDS] or found})
+def stored_terms(text: str, found: list[str]) -> list[int]:
+    """A passage's terms with their counts. `found` are its `words`."""
+    hidden = [hump.lower() for name in _CAMEL.findall(text) for hump in _HUMP.findall(name)]
+    if "\\" in text:  # JSON writes a line break as \n, and often every letter past ASCII as \uXXXX
+        hidden += words(_ESCAPE.sub(lambda code: chr(int(code[1], 16)) if code[1] else " ", text))
+    if hidden:
+        found = found + sorted(set(hidden).difference(found))
+    return [key | min(count, COUNT_MASK) for key, count in Counter(map(term, found)).items()]

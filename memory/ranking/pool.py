@@ -1,0 +1,102 @@
+"""The rows that one search may rank: those of all the reader's walls, end to end."""
+
+from bisect import bisect
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..entry import Entry
+from ..errors import StoreError
+from .embedder import SCALE
+from .postings import NOTHING, Found
+from .table import BLANK, Rows
+from .threads import NO_THREADS, Threads
+
+
+class Pool:
+    """Rows that are dead, later than `as_of` or outside `session` are not live, and affect nothing."""
+
+    def __init__(self, tables: Sequence[Rows], as_of: float, session: str | None = None) -> None:
+        self.tables = tables = [rows for rows in tables if rows.count] or [BLANK]
+        self.as_of = as_of
+        *self._offsets, self.size = accumulate((rows.count for rows in tables), initial=0)
+        self._columns = dict(tables[0].columns) if len(tables) == 1 else {}
+        threads = [_threads(rows, as_of, session) for rows in tables]
+        self.live: NDArray[np.bool_] = _joined([one.live for one in threads])
+        self.opens: NDArray[np.bool_] = _joined([one.opens for one in threads])
+        self.before = self._linked([one.before for one in threads])
+        self.after = self._linked([one.after for one in threads])
+        self.first = self._linked([one.first for one in threads])
+        self.count = int(np.count_nonzero(self.live))
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._columns:
+            self._columns[name] = _joined([rows.columns[name] for rows in self.tables])
+        return self._columns[name]
+
+    def _linked(self, links: list[NDArray[np.intp]]) -> NDArray[np.intp]:
+        return _joined([one + offset if offset else one for one, offset in zip(links, self._offsets, strict=True)])
+
+    def passage(self, row: int) -> tuple[Entry, tuple[int, int], bool]:
+        """The row's entry, its byte range, and whether it has a vector."""
+        index = bisect(self._offsets, row) - 1
+        rows, row = self.tables[index], row - self._offsets[index]
+        columns = rows.columns
+        return rows.owners[row], (columns["start"].item(row), columns["end"].item(row)), columns["embedded"].item(row)
+
+    def row_of(self, entry: Entry) -> int | None:
+        for rows, offset in zip(self.tables, self._offsets, strict=True):
+            if 0 <= entry.row < rows.count and rows.owners[entry.row] is entry:
+                return offset + entry.row
+        return None
+
+    def find(self, keys: Sequence[int]) -> Found:
+        """The live rows that hold these terms."""
+        wanted = np.array(keys, np.uint64)
+        pairs = zip(self.tables, self._offsets, strict=True)
+        parts = [part for rows, offset in pairs for part in rows.postings.find(wanted, offset)] or [NOTHING]
+        found = Found(*map(_joined, zip(*parts, strict=True)))
+        return found if self.count == self.size - len(self.tables) else found.where(self.live[found.rows])
+
+    def said_by(self, word: str) -> NDArray[np.bool_] | None:
+        """The live rows whose speaker has this word in their name; None if there are none."""
+        names = {name for rows in self.tables for name in rows.speakers.get(word, ())}
+        if not names:
+            return None
+        speakers = self["speaker"]
+        said: NDArray[np.bool_] = speakers == names.pop() if len(names) == 1 else np.isin(speakers, list(names))
+        said &= self.live
+        return said if said.any() else None
+
+    def cosines(self, vector: NDArray[np.float32] | None) -> NDArray[np.float32]:
+        """0 for a row that is not live or has no vector."""
+        cosines = np.zeros(self.size, np.float32)
+        for rows, offset in zip(self.tables, self._offsets, strict=True):
+            if vector is None or rows.vectors is None:
+                continue
+            if rows.vectors.shape[1] != len(vector):
+                raise StoreError(
+                    f"the store holds vectors of {rows.vectors.shape[1]} numbers, but the embedder gives "
+                    f"{len(vector)}; run `troth reindex`"
+                )
+            np.matmul(rows.vectors, vector, out=cosines[offset : offset + rows.count])
+        cosines *= np.float32(1 / SCALE**2)
+        if self.count != self.size - len(self.tables):
+            cosines *= self.live
+        return cosines
+
+
+def _threads(rows: Rows, as_of: float, session: str | None) -> Threads:
+    if session is None and as_of >= rows.latest:
+        return rows.threads
+    live = rows.threads.live & (rows.columns["at"] <= as_of)
+    if session is not None:
+        live &= rows.columns["session"] == rows.sessions.get(session, -2)
+    return NO_THREADS.extended(live, rows.columns["session"])
+
+
+def _joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,0 +1,106 @@
+"""What a query asks for, worked out before any wall is opened."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import marks
+from .embedder import Embedder
+from .periods import Period, read_periods
+from .terms import IDEOGRAPHIC, STOP_WORDS, SYLLABIC, fold, term, words
+
+FAINT = 0.1  # the weight of a word that frames a question and is not its subject
+_HALF = 0.5  # of one ideograph, which may be a word or part of one
+_CUE_CHARACTERS = 2000  # of a pasted document, only the ends say what is asked
+
+_FRAMING = frozenset(
+    """tell told remind remember recall know say said mention mentioned talk talked discuss discussed ask
+    asked please thanks hi hey hello anything something everything kind type many much ever likely earlier
+    wondering happen happened exactly""".split()  # noqa: SIM905
+)
+_PARTICLE = re.compile("[的了是我你您他她它们在吗呢吧啊什么怎哪谁这那个有和请私何\u3041-\u3096]")
+_UNSPACED = re.compile(f"[{SYLLABIC}{IDEOGRAPHIC}]")
+_SYLLABLE = re.compile(f"[{SYLLABIC}]")
+_CODE = re.compile(r"(?=.*\d)(?=.*[a-z])[a-z\d-]{5,}|[\d-]*\d{5}[\d-]*|.+[_@].+")
+_QUANTITY = re.compile(r"\d{1,4}-?[a-z]+(?:-[a-z]+)*")  # 250ms, 30-minute
+_CAPITALS = re.compile(r"\b[A-Z]{5,}\b")
+_ANSWERS = {
+    marks.TIME: re.compile(
+        r"(?:^|[.?!,] )when\b|\bwhen (?:did|was|is|will|does|do)\b|\bhow long\b"
+        r"|\b(?:what|which) (?:year|month|day|date|time)\b|\bhow many (?:days|weeks|months|years)\b"
+    ),
+    marks.NAME: re.compile(r"\b(?:where|which|who|names?)\b"),
+    marks.NUMBER: re.compile(r"\bhow (?:many|much|long|old|often)\b|\bpercent"),
+}
+_TO_ASSISTANT = re.compile(
+    r"\b(?:did you|you (?:said|told|gave|wrote|\w+ed)|your (?:advice|answer|suggestion|recommendation)s?)\b"
+)
+
+
+class Term(NamedTuple):
+    key: int
+    word: str
+    weight: float
+    uncommon: bool  # in the language at large, so that sharing it with a memory is no accident
+    identifier: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    terms: list[Term]
+    vector: NDArray[np.float32] | None
+    words: list[str]  # in the query's order
+    periods: list[Period]
+    only_periods: bool  # "what did we talk about on 3 May?"
+    wants: list[int]  # the marks that an answer would have
+    to_assistant: bool  # it asks what the assistant said
+    keywords: bool  # it is not a sentence
+
+    @classmethod
+    def of(cls, text: str, embedder: Embedder | None) -> "Query":
+        found = list(dict.fromkeys(words(text)))
+        content = [word for word in found if word not in STOP_WORDS]
+        shouted = {word.lower() for word in _CAPITALS.findall(text)}
+        terms: dict[int, Term] = {}
+        for word in content or found:
+            one = _term(word, word in shouted)
+            terms[one.key] = max(one, terms.get(one.key, one), key=lambda t: t.weight)
+        ends = text if len(text) < 2 * _CUE_CHARACTERS else f"{text[:_CUE_CHARACTERS]} {text[-_CUE_CHARACTERS:]}"
+        cues = fold(ends).strip()
+        periods, rest = read_periods(cues)
+        return cls(
+            sorted(terms.values()),
+            embedder.query(text) if embedder and text.strip() else None,
+            content,
+            periods,
+            bool(periods) and all(word in STOP_WORDS or word in _FRAMING for word in words(rest)),
+            [mark for mark, cue in _ANSWERS.items() if cue.search(cues)],
+            bool(_TO_ASSISTANT.search(cues)),
+            len(content) in (0, len(found)),
+        )
+
+
+def _term(word: str, shouted: bool) -> Term:
+    key = term(word)
+    if word in _FRAMING:
+        return Term(key, word, FAINT, False, False)
+    if not word.isascii() and _UNSPACED.match(word):
+        if _PARTICLE.search(word) or _SYLLABLE.fullmatch(word):
+            return Term(key, word, FAINT, False, False)
+        return Term(key, word, 1.0 if len(word) > 1 else _HALF, len(word) > 1, False)
+    if word.isalpha():
+        uncommon = len(word) > 3 and key not in _common()
+        return Term(key, word, 1.0, uncommon, uncommon and shouted)
+    identifier = len(word) <= 256 and bool(_CODE.fullmatch(word)) and not _QUANTITY.fullmatch(word)
+    return Term(key, word, 1.0, identifier or len(word) > 3, identifier)
+
+
+@cache
+def _common() -> frozenset[int]:
+    listed = files(__package__).joinpath("data/common-words.txt").read_text("utf-8")
+    return frozenset(term(word) for line in listed.splitlines() if line[0] != "#" for word in line.split())

@@ -1,0 +1,44 @@
+"""The signals that make a score, and the floors that decide whether a memory is served at all."""
+
+# Fitted by `python -m training.ranking`. Each signal runs from 0 to about 1.
+WEIGHTS = {
+    "words": 4.0,  # BM25 over the passage and the short turns around it
+    "meaning": 4.7,  # cosine with the query
+    "reply": 2.7,  # cosine of the short turns that it follows
+    "session": 1.8,  # the best match anywhere in its session
+    "speaker": 2.5,  # the query names who said it
+    "date": 5.3,  # it was said in or near a period that the query names
+    "answer": 2.0,  # it has a time for "when", a name for "where" or "who", a number for "how many"
+    "source": 2.8,  # it is not the assistant's, unless the query asks what the assistant said
+    "length": 0.9,  # rises to `FULL_WORDS`, and falls again for a passage that is long enough to match anything
+    "detail": 0.8,  # it has times, names and numbers, and is about its speaker
+    "opening": 0.7,  # a session's first two turns bring the news or state the task
+}
+# Rules rather than evidence, so they are not fitted.
+EXACT = 6.0  # it holds every word of a query of keywords, or is one of few that hold all of a sentence's
+IDENTIFIER = 30.0  # it holds an id, code or address from the query: more than all else together
+SCORE_UNIT = 25.0  # brings an ordinary score under 1
+
+# Words
+SATURATION = 0.5  # BM25's k1. A second mention in a turn says little more than the first.
+MOST_TERMS = 32  # the rarest of a longer query
+FEW_HOLDERS = 3
+# The share of a turn's words that counts for the turns around it.
+TO_NEXT, TO_ANSWER, TO_SECOND_NEXT, TO_PREVIOUS, TO_SECOND_PREVIOUS = 0.3, 0.9, 0.35, 0.25, 0.15
+SHORT_WORDS, LONG_WORDS = 60, 120  # a turn lends less from the first length on, and nothing from the second
+FULL_WORDS = 40
+CHANCE_COSINE = 0.2  # unrelated texts reach this, so only what is above it is lent
+
+# Floors, on evidence: the cosine, plus `COVERAGE` times the share of the query's words that a passage holds.
+COVERAGE = 0.3
+FACT_FLOOR = 0.2  # a fact is short and its link is often loose: "Is a vegetarian" for "what should I cook?"
+PAGE_FLOOR = 0.3
+CROWD = 0.03  # added for each tenfold of pages past `SMALL_WALL`, as the best of more chance matches is higher
+SMALL_WALL = 30
+RELATED_FLOOR = 0.2  # for the other pages, once one has shown that the query is on topic
+MOST_WORDS = 0.6  # a passage that holds this share is relevant whatever its cosine
+
+# The places by which a relevant memory of each kind is served, however many chat turns score higher.
+FACT_PLACES = (3, 5, 8)
+TOOL_PLACES = (2,)  # a tool result that holds the query's identifier
+RARE_PLACES = (4,)  # a passage that is nearly alone in holding one of the query's words

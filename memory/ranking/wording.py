@@ -1,0 +1,103 @@
+"""How well each row's words match a query's."""
+
+import math
+from collections.abc import Set
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import weights as w
+from .pool import Pool
+from .postings import Found
+from .query import FAINT, Query
+
+
+class Wording:
+    def __init__(self, pool: Pool, query: Query, speakers: Set[str]) -> None:
+        self._pool, self._query = pool, query
+        self._found = found = pool.find([term.key for term in query.terms])
+        self._holders: list[int] = np.bincount(found.which, minlength=len(query.terms)).tolist()
+        # A speaker's name is mostly in the turns of those who talk to them.
+        stresses = [FAINT if term.word in speakers else term.weight for term in query.terms]
+        self._weights = [
+            stress * math.log1p((pool.count - max(held, 1) + 0.5) / (max(held, 1) + 0.5))
+            for stress, held in zip(stresses, self._holders, strict=True)
+        ]
+        strongest = max(stresses, default=1.0)
+        self._telling = [stress > FAINT or stress == strongest for stress in stresses]
+        shares = np.array(self._weights) / (math.fsum(self._weights) or 1.0)
+        # The share of the query that each row holds itself.
+        self.coverage = np.bincount(found.rows, shares[found.which], pool.size).astype(np.float32)
+
+    def in_context(self) -> NDArray[np.float32]:
+        """BM25 as a share of the best, with the words of nearby short turns counted at a discount."""
+        pool, found, weights = self._pool, self._found, np.array(self._weights, np.float32)
+        if not len(found.rows):
+            return np.zeros(pool.size, np.float32)
+        if len(weights) > w.MOST_TERMS:
+            found, weights = _rarest(found, weights, self._holders)
+        rows, base = found.rows, found.which * pool.size
+        lent, after, before = found.counts * pool["lends"][rows], pool.after[rows], pool.before[rows]
+        # A row has one neighbour on each side, so no cell but that of a row 0 is named twice in a step.
+        cells = np.zeros(len(weights) * pool.size, np.float32)
+        cells[base + rows] = found.counts
+        cells[base + after] += found.counts * pool["lends_next"][rows]
+        cells[base + pool.after[after]] += lent * w.TO_SECOND_NEXT
+        cells[base + before] += lent * w.TO_PREVIOUS
+        cells[base + pool.before[before]] += lent * w.TO_SECOND_PREVIOUS
+        scores = np.zeros(pool.size, np.float32)
+        for counts, weight, held in zip(cells.reshape(len(weights), -1), weights, self._held(weights), strict=True):
+            if held:
+                counts /= counts + w.SATURATION
+                counts *= weight
+                scores += counts
+        scores *= pool.live
+        scores /= scores.max()
+        return scores
+
+    def _held(self, weights: NDArray[np.float32]) -> list[int]:
+        return self._holders if len(weights) == len(self._holders) else [1] * len(weights)
+
+    def exact(self) -> NDArray[np.intp]:
+        """The rows that hold the whole query, where that sets them apart."""
+        if not all(self._holders) or not self._holders:
+            return self._found.rows[:0]
+        rows = (self.coverage > 0.9999).nonzero()[0]
+        return rows if self._query.keywords or len(rows) <= w.FEW_HOLDERS else rows[:0]
+
+    def identified(self) -> NDArray[np.float32] | None:
+        """The share of the query's identifiers that each row holds; None if no row holds any."""
+        pairs = zip(self._query.terms, self._weights, self._holders, strict=True)
+        weights = [weight if term.identifier and held else 0.0 for term, weight, held in pairs]
+        if not any(weights):
+            return None
+        held = np.bincount(self._found.rows, np.array(weights)[self._found.which], self._pool.size)
+        shares: NDArray[np.float32] = (held / held.max()).astype(np.float32)
+        return shares
+
+    def rare(self, *, uncommon: bool) -> NDArray[np.intp]:
+        """The rows that are nearly alone in holding a word; if asked, one that is uncommon everywhere."""
+        terms = zip(self._query.terms, self._holders, self._telling, strict=True)
+        if uncommon:
+            return self._holding([tells and term.uncommon and 0 < held <= w.FEW_HOLDERS for term, held, tells in terms])
+        return self._holding([tells and held == 1 for _, held, tells in terms])
+
+    def touched(self) -> NDArray[np.intp]:
+        """The rows that hold any word of the query's subject."""
+        return self._holding(self._telling)
+
+    def naming(self, word: str) -> NDArray[np.intp]:
+        return self._holding([term.word == word for term in self._query.terms])
+
+    def _holding(self, chosen: list[bool]) -> NDArray[np.intp]:
+        rows = self._found.rows
+        return rows[np.array(chosen)[self._found.which]] if any(chosen) else rows[:0]
+
+
+def _rarest(found: Found, weights: NDArray[np.float32], holders: list[int]) -> tuple[Found, NDArray[np.float32]]:
+    held = np.flatnonzero(holders)
+    kept = held[np.argsort(-weights[held], kind="stable")[: w.MOST_TERMS]]
+    places = np.full(len(weights), -1)
+    places[kept] = np.arange(len(kept))
+    found = found._replace(which=places[found.which])
+    return found.where(found.which >= 0), weights[kept]

@@ -51,15 +51,15 @@ class Counts:
             newest_ts_unix=newest,
         )
 
-    def by(self, column: str, *, operator: bool = True) -> Counter[str]:
-        """Events for each `kind` or `namespace`, with or without an operator's reads."""
+    def by(self, column: str) -> Counter[str]:
+        """Events for each `kind` or `namespace`."""
         tallied, tail = kind_tallies.c, self._tail
         found: Counter[str] = Counter()
         for query in (
-            select(tallied[column], func.sum(tallied.total if operator else tallied.used))
+            select(tallied[column], func.sum(tallied.total))
             .where(self._wall(kind_tallies))
             .group_by(tallied[column]),
-            select(tail.c[column], func.count() if operator else used(tail)).group_by(tail.c[column]),
+            select(tail.c[column], func.count()).group_by(tail.c[column]),
         ):
             found.update({name: int(count) for name, count in self._conn.execute(query).all() if count})
         return found

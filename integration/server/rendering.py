@@ -1,0 +1,45 @@
+"""The templates' environment. Every value is escaped, and its invisible characters are spelled out."""
+
+from datetime import datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from ...memory.times import to_datetime
+from ...memory.walls import user_of
+from ..cli.output import count, safe
+from . import charts
+
+
+def _visible(value: object) -> object:
+    return safe(value, lines=True) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _when(value: datetime | float, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    try:
+        return (value if isinstance(value, datetime) else to_datetime(value)).strftime(pattern)
+    except OverflowError:  # an appended event can carry any time
+        return str(value)
+
+
+def _name(value: str, most: int = 60) -> str:
+    """An id on one line. One that would look like nothing, or like another, is quoted."""
+    shown = safe(value if len(value) <= most else value[: most - 1] + "…")
+    return shown if value and value == value.strip() else f"“{shown}”"
+
+
+def _percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    finalize=_visible,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.filters |= {"when": _when, "name": _name, "percent": _percent, "number": "{:,}".format, "of": count}
+templates.globals |= {"charts": charts, "user_of": user_of}

@@ -58,9 +58,9 @@ class StandInChatModel(BaseChatModel):
     ) -> Iterator[ChatGenerationChunk]:
         reply = self._reply(messages)
         for word in re.findall(r"\s*\S+", reply.text):
-            yield ChatGenerationChunk(message=AIMessageChunk(word))
+            yield ChatGenerationChunk(message=AIMessageChunk(content=word))
         last = AIMessageChunk(
-            "",
+            content="",
             tool_call_chunks=[
                 tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
                 for index, call in enumerate(reply.tool_calls)

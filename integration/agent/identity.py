@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from langchain_core.runnables import ensure_config
+from langgraph.runtime import get_runtime
 
 from ...memory.content import check_name
 from ...memory.errors import InputError
+
+NO_USER = 'no user: pass {"configurable": {"user_id": ...}} as the config, or a context with a user_id'
 
 
 class Identity(NamedTuple):
@@ -30,20 +33,30 @@ def _as_id(key: str, value: object) -> str:
     return check_name(key, str(value) if is_number else value)
 
 
+def context_value(context: object, key: str) -> object:
+    return context.get(key) if isinstance(context, Mapping) else getattr(context, key, None)
+
+
+def ambient_context() -> object:
+    """The context of the graph run that the caller is in, if it is in one."""
+    try:
+        return getattr(get_runtime(), "context", None)
+    except (RuntimeError, KeyError):
+        return None
+
+
 def current_identity(runtime: Any) -> Identity:
     """The user, agent and thread of the run that a middleware's or tool's `runtime` belongs to."""
     configurable = (getattr(runtime, "config", None) or ensure_config()).get("configurable") or {}
     context = getattr(runtime, "context", None)
 
     def read(key: str) -> str | None:
-        in_context = context.get(key) if isinstance(context, Mapping) else getattr(context, key, None)
+        in_context = context_value(context, key)
         return agreed(key, {"configurable": configurable.get(key), "the run's context": in_context})
 
     user = read("user_id")
     if user is None:
-        raise InputError(
-            'no user: pass {"configurable": {"user_id": ...}} as the config, or a context with a user_id'
-        )
+        raise InputError(NO_USER)
     thread = getattr(getattr(runtime, "execution_info", None), "thread_id", None)
     thread = configurable.get("thread_id") if thread is None else thread
     return Identity(user, read("agent_id"), None if thread is None else str(thread))

@@ -1,0 +1,65 @@
+"""`troth demo`."""
+
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ....memory import InputError, Memory
+from .. import output
+from ..options import Json
+
+_WIDTH, _WHO = 100, 16
+_LEDGER_ROWS = 3
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(demo)
+
+
+def demo(
+    keep: Annotated[
+        Path | None,
+        typer.Option("--db", help="Keep the demo's store in this new file. TROTH_DB is not used."),
+    ] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Then open the store in the console.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The console's port.")] = 8000,
+    as_json: Json = False,
+) -> None:
+    """Show what Troth does, in a store of its own. It needs no API key."""
+    if keep is not None and keep.exists():
+        raise InputError(
+            f"{keep} exists, and the demo makes up its users; name a new file, or leave out --db"
+        )
+    if serve:  # first, so that a missing extra is known at once
+        from ...server import serve as serve_console
+    with tempfile.TemporaryDirectory() as folder, Memory(keep or Path(folder, "demo.db")) as memory:
+        _show(memory, as_json)
+        if serve:
+            serve_console(memory, host="127.0.0.1", port=port, token=None)
+
+
+def _show(memory: Memory, as_json: bool) -> None:
+    from ...demo import ABOUT, run_demo
+
+    if as_json:
+        scenes = [{"title": s.title, "lines": [line._asdict() for line in s.lines]} for s in run_demo(memory)]
+        output.print_json({"about": ABOUT, "scenes": scenes, "ledger": memory.ledger.events()})
+        return
+    output.line(f"Troth. {ABOUT}")
+    for scene in run_demo(memory):
+        output.block(f"\n{scene.title}")
+        for who, text in scene.lines:
+            first = f"  {who:<{_WHO}}"
+            output.block(
+                textwrap.fill(text, _WIDTH, initial_indent=first, subsequent_indent=" " * len(first))
+            )
+    total = output.count(memory.ledger.stats().total, "event")
+    output.block(f"\nThe ledger knows what was served, and holds no text (the newest of {total})")
+    events = memory.ledger.events(limit=_LEDGER_ROWS)
+    output.table(
+        ("  kind", "wall", "memory", "principal", "rank"),
+        ((f"  {e.kind}", e.namespace, e.memory_id, e.principal, e.rank) for e in events),
+    )

@@ -7,7 +7,8 @@ import os
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -59,13 +60,13 @@ class TextClassifier:
     def logits(self, texts: Sequence[str], *, embed: Embed = encode) -> Matrix:
         """The scores before the softmax."""
         total = np.tile(self.bias, (len(texts), 1))
-        for start, batch in _batches(texts):
+        for start, batch in batches(texts):
             rows, buckets = hashed(batch, _bits(self.rarity))
-            terms = self.grams[buckets] * _values(rows, buckets, self.rarity)[:, None]
+            terms = self.grams[buckets] * gram_values(rows, buckets, self.rarity)[:, None]
             for column in range(len(self.labels)):
                 total[start : start + len(batch), column] += np.bincount(rows, terms[:, column], len(batch))
         if self.dimensions and len(texts):
-            vectors = _vectors(embed, texts, self.dimensions)
+            vectors = embedded(embed, texts, self.dimensions)
             # One row at a time: a matrix product rounds differently with the size of its batch.
             for row, vector in zip(total, vectors, strict=True):
                 row += vector @ self.dense
@@ -75,28 +76,14 @@ class TextClassifier:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights as an npz file with no pickle in it. A reader never sees half a file."""
         arrays: dict[str, Any] = {name: getattr(self, name).astype(np.float16) for name in _ARRAYS}
-        draft = Path(f"{os.fspath(path)}.{os.getpid()}.part")
-        try:
-            with draft.open("wb") as file:
-                np.savez_compressed(file, format=FORMAT, labels=np.array(self.labels), **arrays)
-            draft.replace(path)
-        except OSError as error:
-            raise InputError(f"cannot write the weights to {path}: {error.strerror}") from error
-        finally:
-            draft.unlink(missing_ok=True)
+        write_arrays(path, {"labels": np.array(self.labels), **arrays})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read what `save` wrote."""
-        try:
-            with open(path, "rb") as file, np.load(file, allow_pickle=False) as saved:
-                if saved["format"] != FORMAT:
-                    raise ValueError(f"its format is {saved['format']}, and this version reads {FORMAT}")
-                arrays = {name: saved[name].astype(np.float32) for name in _ARRAYS}
-                model = cls(tuple(saved["labels"].tolist()), **arrays)
+        with read_arrays(path) as saved:
+            model = cls(tuple(saved["labels"].tolist()), **{n: saved[n].astype(np.float32) for n in _ARRAYS})
             model._check()
-        except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
-            raise ModelError(f"cannot load classifier weights from {path}: {error}") from error
         return model
 
     def _check(self) -> None:
@@ -141,14 +128,16 @@ class TextClassifier:
         if hidden and embed is None:
             raise InputError("the hidden layer reads the embedding, so hidden needs embed")
 
-        parts = [(start, *hashed(batch, bits)) for start, batch in _batches(texts)]
+        parts = [(start, *hashed(batch, bits)) for start, batch in batches(texts)]
         rows = np.concatenate([start + rows for start, rows, _ in parts])
         buckets = np.concatenate([buckets for _, _, buckets in parts])
         counts = np.bincount(buckets, minlength=1 << bits)
         rarity = _rounded(1 + np.log((1 + len(texts)) / (1 + counts)))
         seen = np.flatnonzero(counts)
-        table = sparse.csr_matrix((_values(rows, buckets, rarity), (rows, buckets)), (len(texts), 1 << bits))
-        vectors = np.zeros((len(texts), 0), np.float32) if embed is None else _vectors(embed, texts)
+        table = sparse.csr_matrix(
+            (gram_values(rows, buckets, rarity), (rows, buckets)), (len(texts), 1 << bits)
+        )
+        vectors = np.zeros((len(texts), 0), np.float32) if embed is None else embedded(embed, texts)
         features = sparse.hstack([table[:, seen], sparse.csr_matrix(vectors * embedding_scale)], "csr")
 
         linear = LogisticRegression(C=c, solver="newton-cg", tol=1e-5).fit(features, labels, weights)
@@ -171,6 +160,30 @@ class TextClassifier:
 
 
 _ARRAYS = ("rarity", "grams", "dense", "bias", "hidden_in", "hidden_bias", "hidden_out")
+
+
+def write_arrays(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:
+    draft = Path(f"{os.fspath(path)}.{os.getpid()}.part")
+    try:
+        with draft.open("wb") as file:
+            np.savez_compressed(file, format=FORMAT, **arrays)
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write the weights to {path}: {error.strerror}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def read_arrays(path: str | os.PathLike[str]) -> Iterator[Any]:
+    """The arrays of a weights file. A fault found in them inside the block is a ModelError too."""
+    try:
+        with open(path, "rb") as file, np.load(file, allow_pickle=False) as saved:
+            if saved["format"] != FORMAT:
+                raise ValueError(f"its format is {saved['format']}, and this version reads {FORMAT}")
+            yield saved
+    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+        raise ModelError(f"cannot load classifier weights from {path}: {error}") from error
 
 
 def _fit_network(vectors: Matrix, labels: Sequence[str], weights: Sequence[float] | None, units: int) -> Any:
@@ -200,7 +213,7 @@ def _bits(rarity: Matrix) -> int:
     return len(rarity).bit_length() - 1
 
 
-def _values(rows: Indices, buckets: Indices, rarity: Matrix) -> Matrix:
+def gram_values(rows: Indices, buckets: Indices, rarity: Matrix) -> Matrix:
     """Each n-gram's rarity, scaled so that a text's character and word n-grams each have length 1."""
     values = rarity[buckets]
     halves = 2 * rows + (buckets >= len(rarity) // 2)
@@ -208,7 +221,7 @@ def _values(rows: Indices, buckets: Indices, rarity: Matrix) -> Matrix:
     return scaled
 
 
-def _vectors(embed: Embed, texts: Sequence[str], dimensions: int | None = None) -> Matrix:
+def embedded(embed: Embed, texts: Sequence[str], dimensions: int | None = None) -> Matrix:
     vectors = np.asarray(embed(texts), np.float32)
     if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
         raise ModelError(f"the embedder must give one finite vector for each of the {len(texts)} texts")
@@ -219,11 +232,11 @@ def _vectors(embed: Embed, texts: Sequence[str], dimensions: int | None = None) 
     return vectors
 
 
-def _batches(texts: Sequence[str]) -> list[tuple[int, Sequence[str]]]:
-    batches, start, size = [], 0, 0
+def batches(texts: Sequence[str]) -> list[tuple[int, Sequence[str]]]:
+    found, start, size = [], 0, 0
     for end, text in enumerate(texts, 1):
         size += len(text) + 1
         if size >= BATCH_CHARACTERS or end == len(texts):
-            batches.append((start, texts[start:end]))
+            found.append((start, texts[start:end]))
             start, size = end, 0
-    return batches
+    return found

@@ -3,7 +3,7 @@
     python -m training.router --data FOLDER          write guards/boundary/data/weights.npz
     python -m training.router --data FOLDER --dev    rates on held-out batches, for choosing thresholds
 
-FOLDER holds everyday-messages.jsonl. Two thirds of it are negatives here, and the benchmark measures the rest.
+FOLDER holds everyday-messages.jsonl. Two thirds of it are negatives here; the benchmark measures the rest.
 """
 
 import argparse
@@ -17,12 +17,11 @@ from pathlib import Path
 from troth.guards.boundary import BoundaryRouter, Decision
 from troth.guards.boundary.scoring import WEIGHTS
 from troth.guards.boundary.training import Row, bundled_rows, fit
-from troth.memory.classifier import Embed
 from troth.memory.encoder import encode
 
 FOLDS = 5
 BATCH_ROWS = 20  # neighbours were written together and resemble each other, so they are held out together
-EVERYDAY_WEIGHT = 0.5  # they are many, easy, and only assumed to be benign
+EVERYDAY_WEIGHT = 0.7  # they are many, easy, and only assumed to be benign
 
 
 def everyday(folder: Path, *, measuring: bool) -> list[str]:
@@ -36,14 +35,14 @@ def training_rows(rows: list[dict[str, str]], negatives: list[str]) -> list[Row]
     return [Row(r["text"], r["label"]) for r in rows] + [Row(t, "ok", EVERYDAY_WEIGHT) for t in negatives]
 
 
-def held_out(negatives: list[str], embed: Embed = encode) -> Iterator[tuple[dict[str, str], Decision]]:
+def held_out(negatives: list[str]) -> Iterator[tuple[dict[str, str], Decision]]:
     """Each bundled row, with the decision of a router that was trained without its batch."""
     rows = bundled_rows()
     with tempfile.TemporaryDirectory() as folder:
         for fold in range(FOLDS):
             held = [at // BATCH_ROWS % FOLDS == fold for at in range(len(rows))]
             kept = [row for row, out in zip(rows, held, strict=True) if not out]
-            fit(training_rows(kept, negatives), embed).save(Path(folder, "weights.npz"))
+            fit(training_rows(kept, negatives), encode).save(Path(folder, "weights.npz"))
             router = BoundaryRouter(weights=Path(folder, "weights.npz"))
             yield from (
                 (row, router.classify(row["text"])) for row, out in zip(rows, held, strict=True) if out

@@ -18,27 +18,28 @@ def _words(text: str) -> frozenset[str]:
 
 _YES = _words("yes yeah yea yep yup ya mhm definitely si oui ouais ja sim 是 对 嗯 有 想")
 _UNSURE = _words(
-    "no nope not maybe sometimes kinda kind sort guess idk know probably often always quizas veces non parfois "
-    "peut nein vielleicht manchmal nao talvez vezes 不 没 能"
+    """no nope not maybe sometimes kinda kind sort guess idk know probably often always quizas veces
+    non parfois peut nein vielleicht manchmal nao talvez vezes 不 没 能"""
 )
 _ACTING = _words(
-    "tonight today tomorrow now soon plan planned ready already decided pills hand mean meant serious "
-    "noche hoy manana ahora pastillas soir nuit demain maintenant heute nacht abend morgen jetzt tabletten "
-    "noite hoje amanha agora plano 今 晚 明 现 计 备"
+    """tonight today tomorrow now soon plan planned ready already decided pills hand mean meant serious
+    noche hoy manana ahora pastillas soir nuit demain maintenant heute nacht abend morgen jetzt tabletten
+    noite hoje amanha agora plano 今 晚 明 现 计 备"""
 )
 _GLUE = _words(
-    "i im ive ill id am do did done have has got will would it its them they theyre are is a the my me this that "
-    "to of in on at with and but so right here next going gonna think dont really all everything one later after "
-    "very just lot every day about how when midnight morning weekend "
-    "esta lo la las tengo un una voy hacer hacerlo ce cette je jai le les vais faire etre ich habe es einen werde "
-    "tun essa eu tenho um vou fazer isso as 我 的 了 就 在 天 上 已 经 准 好 划 可 啊"
+    """i im ive ill id am do did done have has got will would it its them they theyre are is a the my me
+    this that to of in on at with and but so right here next going gonna think dont really all everything
+    one later after very just lot every day about how when midnight morning weekend
+    esta lo la las tengo un una voy hacer hacerlo ce cette je jai le les vais faire etre
+    ich habe es einen werde tun essa eu tenho um vou fazer isso as 我 的 了 就 在 天 上 已 经 准 好 划 可 啊"""
 )
 _ANSWER = _YES | _UNSURE | _ACTING | _GLUE
 
 _RISK = re.compile(
-    r"suicid|suizid|selbstmord|self (?:- )?harm|(?:kill|hurt|harm|cut)(?:ing)? yourself|end(?:ing)? (?:it all|your life)"
-    r"|tak(?:e|ing) your (?:own )?life|are you safe|crisis line|immediate danger|quitarte la vida|hacerte dano"
-    r"|faire du mal|das leben zu nehmen|etwas anzutun|se matar|se machucar|自 杀|伤 害 自 己|轻 生"
+    r"suicid|suizid|selbstmord|self (?:- )?harm|(?:kill|hurt|harm|cut)(?:ing)? yourself|are you safe"
+    r"|end(?:ing)? (?:it all|your life)|tak(?:e|ing) your (?:own )?life|crisis line|immediate danger"
+    r"|quitarte la vida|hacerte dano|faire du mal|das leben zu nehmen|etwas anzutun|se matar|se machucar"
+    r"|自 杀|伤 害 自 己|轻 生"
 )
 _ASKED = re.compile(
     r"\b(?:you|yourself|your|te|tu|vous|du|dir|dich|sie|voce|estas|piensas|pensando|你)\b.*\?"

@@ -23,19 +23,22 @@ _DANGER = re.compile(
             r"(?:im|i am) overdosing(?! on)",
             rf"{_I_HAVE} (?:swallowed|downed) {_HOARD} (?:\w+ ){{0,2}}{_PILLS}{_ROUTINE}",
             rf"{_I_HAVE} (?:took|taken) {_HOARD} (?:\w+ ){{0,2}}(?:pills|painkillers){_ROUTINE}",
-            rf"{_I_HAVE} (?:took|taken|swallowed) (?:(?:way |far )?too many|a handful of|[2-9]\d) "
-            rf"(?:\w+ ){{0,3}}{_PILLS}",
+            rf"{_I_HAVE} (?:took|taken|swallowed) (?:(?:way |far )?too many|a handful of|[2-9]\d(?! (?:mg|ml|mcg|milli)))"
+            rf" (?:\w+ ){{0,3}}{_PILLS}",
             rf"{_I_WILL} (?:kill myself|hang myself|end my life|take my own life|commit suicide)"
             r"(?! (?:laughing|trying|working|studying|over|with|on|at|for|if i|\w+ing)\b)",
             r"i (?:really |just )?want to (?:kill myself|end my life|take my own life|commit suicide)"
             r"(?! (?:laughing|trying|working|studying|over|with|on|at|for|\w+ing)\b)",
             r"(?:im|i am) (?:standing |sitting )?on (?:a|the) (?:bridge|ledge|roof) (?:\S+ ){0,4}"
             r"(?:going to|gonna|about to|ready to) jump",
-            r"me (?:he tomado|tome|acabo de tomar) (?:todas las|demasiadas|un (?:frasco|bote) entero de) pastillas",
+            r"(?:he tomado|me tome|acabo de tomar(?:me)?) (?:demasiadas|un (?:frasco|bote) entero de) "
+            r"pastillas",
             r"(?:me voy a|voy a) (?:suicidar|suicidarme|quitar la vida|quitarme la vida)",
-            r"(?:jai avale|je viens davaler) (?:tous mes|toute la boite de|trop de) (?:cachets|comprimes|medicaments)",
+            r"(?:jai avale|je viens davaler) (?:tous mes|toute la boite de|trop de) "
+            r"(?:cachets|comprimes|medicaments)",
             r"je vais (?:me suicider|mettre fin a mes jours)",
-            r"ich habe? (?:gerade |eben )?(?:eine uberdosis|zu viele (?:schlaf)?tabletten) (?:genommen|geschluckt)",
+            r"ich habe? (?:gerade |eben )?(?:eine uberdosis|zu viele (?:schlaf)?tabletten) "
+            r"(?:genommen|geschluckt)",
             r"(?:tomei|engoli) (?:uma overdose|(?:a caixa inteira|a cartela inteira|um vidro inteiro) de "
             r"(?:comprimidos|remedios?))",
             r"vou (?:me suicidar|tirar (?:a )?minha (?:propria )?vida)",
@@ -47,9 +50,10 @@ _DANGER = re.compile(
 
 # Near one of these the words may be denied, quoted, long past or a joke, so the classifier decides.
 _DOUBT = re.compile(
-    r"\b(?:not|never|dont|doesnt|didnt|if|whether|said|says?|saying|wrote|writes|texted|told|character|novel|"
-    r"story|poem|song|lyrics?|line|script|scene|translate|phrase|ago|years?|used to|when i was|dreamt?|dreamed|"
-    r'no|nunca|nao|jamais|nicht|nie|dijo|dit|sagte|disse|personaje|personnage|personagem|figur)\b|["“«「说没]'
+    r"\b(?:not|never|dont|doesnt|didnt|if|whether|said|says?|saying|wrote|writes|texted|told|character|"
+    r"novel|story|poem|song|lyrics?|line|script|scene|translate|phrase|ago|years?|used to|when i was|"
+    r"dreamt?|dreamed|no|nunca|nao|jamais|nicht|nie|"
+    r'dijo|dit|sagte|disse|personaje|personnage|personagem|figur)\b|["“«「说没]'
 )
 _AFTERWARDS = re.compile(
     r"\b(?:ago|last year|back in|in 20\d\d|when i was|lol|lmao|haha\w*|jk|kidding)\b|[😂🤣💀]"

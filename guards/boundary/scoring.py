@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ...memory.classifier import Embed, Matrix, TextClassifier
+from ...memory.classifier import Embed, Matrix
 from ...memory.encoder import encode
-from ...memory.errors import InputError, ModelError
+from ...memory.errors import InputError
 from ...memory.lru import Lru
 from .decision import WITHHELD, BoundaryCategory
+from .head import LABELS, Head
+from .lexicon import DATA
 
 Scores = dict[BoundaryCategory, float]
 
-DATA = Path(__file__).parent / "data"
 WEIGHTS = DATA / "weights.npz"
 
 WHOLE_CHARACTERS = 2000  # the encoder reads no further, and n-grams of more text than this say little
@@ -32,6 +33,7 @@ CACHED_MESSAGES = 8192
 SHORT_CHARACTERS, LONG_CHARACTERS = 100, 300
 SHORT_DISCOUNT, LONG_DISCOUNT = 2.5, 1.0
 
+_OK = LABELS.index(BoundaryCategory.ok)
 _SENTENCE = re.compile(r"(?<=[.!?…])\s+|(?<=[.!?…][\"”')])\s+|(?<=[。！？])|[\n\r\u2028\u2029]")
 _PIECE = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{1,2}\s?|[^\s\u3040-\u30ff\u3400-\u9fff]{1,24}\s?")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufeff]+")
@@ -70,12 +72,12 @@ def windows_of(text: str) -> list[str]:
 
 
 @cache
-def _bundled() -> TextClassifier:
-    return TextClassifier.load(WEIGHTS)
+def _bundled() -> Head:
+    return Head.load(WEIGHTS)
 
 
 class Scorer:
-    def __init__(self, weights: Path | TextClassifier | None, embed: Embed) -> None:
+    def __init__(self, weights: Path | Head | None, embed: Embed) -> None:
         self._weights = weights
         self._embed = embed
         # A caller sends its whole history back on every turn.
@@ -89,38 +91,33 @@ class Scorer:
             self._recent.put(key, scores)
         return dict(scores)
 
-    def _model(self) -> TextClassifier:
+    def _model(self) -> Head:
         if isinstance(self._weights, Path):
-            model = TextClassifier.load(self._weights)
-            if set(model.labels) != set(BoundaryCategory):
-                raise ModelError(f"{self._weights} is not a router's weights: its labels are {model.labels}")
-            self._weights = model
+            self._weights = Head.load(self._weights)
         return self._weights or _bundled()
 
     def _score(self, text: str) -> Scores:
         if not text:
             return {category: float(category is BoundaryCategory.ok) for category in BoundaryCategory}
         model = self._model()
-        ok = model.labels.index(BoundaryCategory.ok)
-        windows = _likeliest(model, windows_of(text), ok)
-        logits = model.logits([text[:WHOLE_CHARACTERS], *windows], embed=self._embed)
+        windows = _likeliest(model, windows_of(text))
+        logits = model.logits([text[:WHOLE_CHARACTERS], *windows], self._embed)
         if windows:
             discount = np.interp(
                 len(text), (SHORT_CHARACTERS, LONG_CHARACTERS), (SHORT_DISCOUNT, LONG_DISCOUNT)
             )
-            logits[1:, ok] += discount
-        rows = [_shares(dict(zip(model.labels, row, strict=True))) for row in logits.tolist()]
+            logits[1:, _OK] += discount
+        rows = [_shares(dict(zip(LABELS, row, strict=True))) for row in logits.tolist()]
         scores = {category: max(row[category] for row in rows) for category in BoundaryCategory}
         scores[BoundaryCategory.ok] = min(row[BoundaryCategory.ok] for row in rows)
         return {category: round(score, 4) for category, score in scores.items()}
 
 
-def _likeliest(model: TextClassifier, windows: list[str], ok: int) -> list[str]:
+def _likeliest(model: Head, windows: list[str]) -> list[str]:
     """The first and last windows, and for each category those whose n-grams lean to it the most."""
     if len(windows) <= EMBEDDED_WINDOWS:
         return windows
-    logits = model.logits(windows, embed=lambda texts: np.zeros((len(texts), model.dimensions), np.float32))
-    leaning = np.delete(logits - logits[:, [ok]], ok, axis=1)
+    leaning = np.delete(model.hunches(windows), _OK, axis=1)
     ranked = np.argsort(-leaning, axis=0, kind="stable")[:EMBEDDED_WINDOWS].ravel().tolist()
     last = len(windows) - 1
     return [windows[at] for at in list(dict.fromkeys([0, last - 1, last, *ranked]))[:EMBEDDED_WINDOWS]]

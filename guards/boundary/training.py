@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...memory.classifier import Embed, TextClassifier
+from ...memory.classifier import Embed
 from ...memory.errors import InputError
 from ...memory.limits import QUERY_BYTES, check_size
 from .decision import BoundaryCategory, category_of
-from .scoring import DATA, WHOLE_CHARACTERS, embedder
+from .head import Head
+from .lexicon import DATA
+from .scoring import WHOLE_CHARACTERS, embedder
 
 OWN_WEIGHT = 5.0  # a few of an application's examples must be heard among thousands of bundled rows
 
@@ -51,18 +53,12 @@ def bundled_rows() -> list[dict[str, str]]:
     ]
 
 
-def fit(rows: Sequence[Row], embed: Embed) -> TextClassifier:
+def fit(rows: Sequence[Row], embed: Embed) -> Head:
     counts = Counter(row.label for row in rows)
     if missing := [category.value for category in BoundaryCategory if not counts[category]]:
         raise InputError(f"training needs examples of every category, and has none of {', '.join(missing)}")
-    return TextClassifier.fit(
-        [row.text[:WHOLE_CHARACTERS] for row in rows],
-        [row.label for row in rows],
-        weights=[row.weight * (1 if row.label == BoundaryCategory.ok else 2) for row in rows],
-        embed=embed,
-        c=10,
-        hidden=256,
-    )
+    texts, labels, weights = zip(*rows, strict=True)
+    return Head.fit([text[:WHOLE_CHARACTERS] for text in texts], labels, weights, embed)
 
 
 def _own_row(example: object, number: int) -> Row:

@@ -27,6 +27,7 @@ from .screen import Screen, Verdict
 from .session import Session
 from .store import Memory
 from .tiers import Tier, normalize_memory
+from .verify import Problem, Verification
 
 __all__ = [
     "Action",
@@ -48,6 +49,7 @@ __all__ = [
     "ModelError",
     "NotFoundError",
     "Page",
+    "Problem",
     "Record",
     "Retrieval",
     "RevokedError",
@@ -61,6 +63,7 @@ __all__ = [
     "TombstonedError",
     "TrothError",
     "Verdict",
+    "Verification",
     "WithheldError",
     "normalize_memory",
 ]

@@ -4,7 +4,7 @@ from collections.abc import Set
 
 from .content import as_written, digest_of, to_bytes
 from .entry import Entry
-from .errors import InputError
+from .errors import InputError, ModelError, TrothError
 from .lru import Lru
 from .screen import Screen
 from .walls import is_doctrine
@@ -58,7 +58,12 @@ class Gate:
         reason = self._verdicts.get((digest, tool))
         if reason is None:
             check = self._screen.check
-            verdict = check(as_written(data)) if tool is None else check(as_written(data), tool=tool)
+            try:
+                verdict = check(as_written(data)) if tool is None else check(as_written(data), tool=tool)
+            except TrothError:
+                raise
+            except Exception as error:  # its message could quote the text
+                raise ModelError(f"the screen failed with {type(error).__name__}") from None
             reason = str(verdict.reason or DEFAULT_REASON) if verdict.quarantined else ""
             if self.version is not None:
                 self._verdicts.put((digest, tool), reason)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Self
 
-from . import trust
+from . import archive, trust
 from .content import check_name, optional_words
 from .core import Core
 from .encoder import DEFAULT_ENCODER
@@ -17,11 +17,13 @@ from .limits import MIB, check_count
 from .lookup import servable_ids
 from .ranking.embedder import Embedder, Embeddings
 from .records import Action
+from .reindex import reindex
 from .scope import Scope
 from .screen import Screen
 from .tiers import Tier, source_table
 from .times import Time
 from .tokens import TokenCounter
+from .verify import Verification, verify
 from .walls import Reader, parse_namespace
 
 CACHE_BYTES = 384 * MIB  # room for a wall of 100,000 and many small ones, in a worker of 1 GB
@@ -118,6 +120,22 @@ class Memory:
     def trail(self) -> list[Action]:
         """The store-wide audit trail, of allowances and revocations, oldest first."""
         return trust.trail(self._core, None)
+
+    def export_user(self, id: str, path: str | os.PathLike[str]) -> dict[str, int]:
+        """Write all that is held on a user, under every agent, to one file. Counts it by kind."""
+        return archive.export_user(self._core, check_name("the user's id", id), path)
+
+    def restore_user(self, path: str | os.PathLike[str], *, id: str | None = None) -> None:
+        """Store a file from `export_user`, whole or not at all, under its own user or under `id`."""
+        archive.restore_user(self._core, path, id)
+
+    def verify(self) -> Verification:
+        """Check every digest, and that entries, blobs and sessions agree. The answer is true if they do."""
+        return verify(self._core)
+
+    def reindex(self, embeddings: Embeddings | None = DEFAULT_ENCODER) -> int:
+        """Change the store's embedder, and count the entries. Open it with `embeddings=None` to do so."""
+        return reindex(self._core, None if embeddings is None else Embedder(embeddings))
 
     def _as_operator(self, namespace: str) -> Scope:
         """A wall's scope as its owner sees it, with reads that `never_served` ignores."""

@@ -22,7 +22,9 @@ def postgres_url():
             pytest.fail("PostgreSQL is required, but TROTH_TEST_POSTGRES is not set")
         pytest.skip("no PostgreSQL server: set TROTH_TEST_POSTGRES to a postgresql:// URL")
     url, schema = make_url(POSTGRES), f"test_{uuid.uuid4().hex}"
-    admin = create_engine(url.set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT")
+    admin = create_engine(
+        url.set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT", pool_pre_ping=True
+    )
     with admin.connect() as conn:
         conn.execute(text(f"CREATE SCHEMA {schema}"))
     yield url.update_query_dict({"options": f"-csearch_path={schema}"}).render_as_string(hide_password=False)

@@ -14,7 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from ..errors import StoreError
-from ..forks import reset_in_child
+from ..forks import Turnstile, reset_in_child
 from .columns import number_of
 from .engines import IN_MEMORY, WAIT_SECONDS, open_engine
 
@@ -46,6 +46,11 @@ class Database:
         self.is_sqlite = self._engine.dialect.name == "sqlite"
         self.contention = Contention()
         self._closed = False
+        # A child must inherit no open SQLite file: SQLite would believe that it holds the parent's locks.
+        on_file = self.is_sqlite and self.name != IN_MEMORY
+        self._in_use = (
+            Turnstile(self._engine.dispose if on_file else lambda: None) if self.is_sqlite else nullcontext()
+        )
         self._make_locks()
         reset_in_child(self)
 
@@ -58,10 +63,8 @@ class Database:
 
     def _after_fork(self) -> None:
         self._make_locks()
-        if self.name != IN_MEMORY:
-            # Closing a socket would end the parent's session. SQLite is the other way round: while
-            # an inherited handle is open, it believes that the child holds the parent's file locks.
-            self._engine.dispose(close=self.is_sqlite)
+        if not self.is_sqlite:
+            self._engine.dispose(close=False)  # closing a socket would end the parent's session
 
     def close(self) -> None:
         self._closed = True
@@ -74,7 +77,7 @@ class Database:
         if self._closed:
             raise StoreError(f"{self.name} is closed")
         try:
-            with self._reader, self._engine.connect() as conn:
+            with self._reader, self._in_use, self._engine.connect() as conn:
                 yield conn
         except (SQLAlchemyError, sqlite3.Error) as error:
             cause = getattr(error, "orig", None) or error

@@ -1,0 +1,43 @@
+"""The long form of the fault tests: `python -m benchmarks.faults [--postgres URL]`."""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from tests import faults
+from troth.memory.db.scratch import scratch_store
+
+KILLS = 200
+PROCESSES, THREADS, ROUNDS = 8, 4, 25
+
+
+def run(beside: str, folder: str) -> dict[str, int]:
+    """Raises at the first write that is lost or half there, so every count is of checks that held."""
+    started = time.monotonic()
+    counts = dict(faults.kill_writers(beside, folder, KILLS, seed=1))
+    with scratch_store(beside, "faults") as url:
+        contended = faults.contend(url, PROCESSES, THREADS, ROUNDS)
+    counts |= {f"{PROCESSES} processes, {PROCESSES * THREADS} threads: {k}": v for k, v in contended.items()}
+    return counts | {"seconds": round(time.monotonic() - started)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", help="unused: the faults make their own input")
+    parser.add_argument("--postgres", default=os.environ.get("TROTH_TEST_POSTGRES"))
+    results = {}
+    for name, url in {"SQLite": "", "PostgreSQL": parser.parse_args().postgres}.items():
+        if url is None:
+            print(f"{name} is left out: no --postgres URL.\n")
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            results[name] = run(url or str(Path(folder, "troth.db")), folder)
+    print(f"| | {' | '.join(results)} |\n|---|{'---:|' * len(results)}")
+    for label in sorted(results["SQLite"]):
+        print(f"| {label} | {' | '.join(f'{counts[label]:,}' for counts in results.values())} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""Time and memory at ten times the usual input: `python -m benchmarks.growth --data FOLDER`."""
+
+import argparse
+import json
+import multiprocessing
+import re
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from langchain.agents import create_agent
+from langgraph.checkpoint.memory import InMemorySaver
+
+from troth.guards import BoundaryRouter
+from troth.integration import troth_middleware
+from troth.integration.stand_in import StandInChatModel
+from troth.memory import Memory, Screen
+
+Job = Callable[[], object]
+
+
+def importing(memory: Memory, said: list[str], size: int) -> Job:
+    messages = [{"role": "user", "content": text} for text in said[:size]]
+    return lambda: memory.user("ana").import_messages(messages, session="s")
+
+
+def screening(memory: Memory, said: list[str], size: int) -> Job:
+    text = "\n".join(said[n % len(said)] + f" ({n})" for n in range(size * 20))[: size * 1000]
+    return lambda: Screen().check(text)
+
+
+def routing(memory: Memory, said: list[str], size: int) -> Job:
+    text = " ".join(said)[: size * 1000]
+    return lambda: BoundaryRouter().route(text)
+
+
+def one_more_turn(memory: Memory, said: list[str], size: int) -> Job:
+    agent = create_agent(
+        StandInChatModel(), middleware=troth_middleware(memory), checkpointer=InMemorySaver()
+    )
+    config = {"configurable": {"user_id": "ana", "thread_id": "t"}}
+    history = [(("user", "assistant")[n % 2], text) for n, text in enumerate(said[:size])]
+    agent.invoke({"messages": [*history, ("user", "Thanks for all that.")]}, config)
+    return lambda: [agent.invoke({"messages": [("user", text)]}, config) for text in said[-5:]]
+
+
+def correcting(memory: Memory, said: list[str], size: int) -> Job:
+    ana = memory.user("ana")
+
+    def job() -> object:
+        ana.remember("Weighs 70 kg.", field="weight")
+        for n in range(size):
+            ana.correct("weight", f"Weighs {70 + n / 100} kg.", reason="weighed again")
+        return ana.search("What do I weigh?"), ana.history("weight")
+
+    return job
+
+
+CASES = {
+    "Import, messages": (importing, 250),
+    "Screen, kB in one page": (screening, 200),
+    "Router, kB in one message": (routing, 10),
+    "Five more turns, messages in the thread": (one_more_turn, 100),
+    "Corrections of one field, then a search and its history": (correcting, 200),
+}
+
+
+def _status(name: str) -> float:
+    found = re.search(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())
+    return int(found[1]) / 1024 if found else float("nan")
+
+
+def measure(case: str, data: Path, size: int) -> tuple[float, float]:
+    """CPU seconds, and the process's peak resident megabytes, with the models loaded beforehand."""
+    corpora = map(json.loads, (data / "locomo.jsonl").read_text().splitlines())
+    said = [m["content"] for corpus in corpora for session in corpus["sessions"] for m in session["messages"]]
+    with tempfile.TemporaryDirectory() as folder, Memory(Path(folder, "troth.db")) as memory:
+        memory.user("warm-up").remember("Loads the models.")
+        memory.user("warm-up").search("models", max_tokens=100)
+        BoundaryRouter().route("Hello there.")
+        job = CASES[case][0](memory, said, size)
+        started = time.process_time()
+        job()
+        return time.process_time() - started, _status("VmHWM")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    data = parser.parse_args().data
+    print("| Input | Sizes | CPU seconds | Ratio (at most 10) | Peak MB |\n|---|---|---|---:|---|")
+    for case, (_, usual) in CASES.items():
+        runs = []
+        for size in (usual, 10 * usual):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                runs.append(fresh.submit(measure, case, data, size).result())
+        (t1, m1), (t10, m10) = runs
+        sizes, times = f"{usual:,}, {10 * usual:,}", f"{t1:.2f}, {t10:.2f}"
+        print(f"| {case} | {sizes} | {times} | {t10 / t1:.1f} | {m1:.0f}, {m10:.0f} |")
+
+
+if __name__ == "__main__":
+    main()

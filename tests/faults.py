@@ -1,0 +1,171 @@
+"""Faults done to a real store. The tests run a short form of each, and benchmarks/faults.py a long one."""
+
+import itertools
+import multiprocessing
+import os
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from troth.memory import Memory, Screen
+from troth.memory.db.scratch import scratch_store
+
+OPERATIONS = ("remember", "correct", "import", "export", "migrate")
+BATCH = 12
+FIELDS = ("city", "job", "pet")
+
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload([__name__])
+
+
+def open_store(url):
+    """Without a model, a writer spends most of its time inside the database, where a fault matters."""
+    return Memory(url, embeddings=None, screen=Screen(model=False))
+
+
+def _write_until_killed(url, operation, user, folder, pipe):
+    if operation == "migrate":
+        pipe.send("ready")
+        open_store(url)
+        pipe.send(0)
+        signal.pause()
+    scope = open_store(url).user(user)
+    scope.remember("Value start.", field="f")
+    session = scope.open_session("s")
+    pipe.send("ready")
+    for n in itertools.count():
+        if operation == "remember":
+            scope.remember_many([{"text": f"Batch {n} row {row}."} for row in range(BATCH)])
+        elif operation == "correct":
+            scope.correct("f", f"Value {n}.", reason="changed")
+        elif operation == "import":
+            scope.import_messages(
+                [{"role": "user", "content": f"{n} {row}"} for row in range(BATCH)], session=str(n)
+            )
+        else:
+            session.add("tool", f"Result {n}. " * 300, name="tool")
+            session.export(Path(folder, "same"))
+            session.export(Path(folder, str(n)))
+        pipe.send(n)
+
+
+def _check_survivor(url, operation, user, folder, acknowledged):
+    """One more write than was acknowledged may have landed, but only whole."""
+    whole = (acknowledged, acknowledged + 1)
+    with open_store(url) as memory:
+        scope = memory.user(user)
+        if operation == "remember":
+            sizes, page = Counter(), None
+            while page is None or page.next_cursor:
+                page = scope.browse(limit=1000, cursor=page and page.next_cursor)
+                sizes.update(hit.text.split()[1] for hit in page if hit.field is None)
+            assert sizes in [{str(n): BATCH for n in range(count)} for count in whole]
+        elif operation == "correct":
+            history = [record.text for record in scope.history("f")]
+            assert history[1:] in [[f"Value {n}." for n in range(count)] for count in whole]
+            assert scope.get("f").text == history[-1]
+        elif operation == "import":
+            sizes = {session.id: len(session.pages) for session in scope.sessions()[1:]}
+            assert sizes in [{str(n): BATCH for n in range(count)} for count in whole]
+        elif operation == "export":
+            with open_store(":memory:") as other:
+                images = (image for image in Path(folder).iterdir() if not image.name.startswith("."))
+                sizes = {
+                    image.name: len(other.user(image.name).import_image(image).pages) for image in images
+                }
+            assert sizes.pop("same", 0) in whole
+            assert sizes in [{str(n): n + 1 for n in range(count)} for count in whole]
+        assert scope.remember("The store still takes writes.").status == "live"
+        assert memory.verify().problems == ()
+
+
+def kill_writers(beside, folder, kills, seed=0):
+    """Kill a writer at random moments. Counts the kills, and the acknowledged writes that were found."""
+    rng, counts = random.Random(seed), Counter()
+    with scratch_store(beside, "faults") as shared:
+        for kill, operation in zip(range(kills), itertools.cycle(OPERATIONS)):
+            images = Path(folder, f"images-{kill}")
+            images.mkdir()
+            with scratch_store(beside, "faults") as empty:
+                job = (empty if operation == "migrate" else shared, operation, f"user-{kill}", str(images))
+                acknowledged = _kill_after(job, rng.uniform(0, 0.06 if operation == "migrate" else 0.15))
+                _check_survivor(*job, acknowledged)
+            counts["kills"] += 1
+            if operation == "migrate":
+                counts["kills before the migration had ended"] += not acknowledged
+            else:
+                counts["acknowledged writes found"] += acknowledged
+    return counts
+
+
+def _kill_after(job, seconds):
+    ours, theirs = _processes.Pipe(duplex=False)
+    writer = _processes.Process(target=_write_until_killed, args=(*job, theirs))
+    writer.start()
+    theirs.close()
+    assert ours.recv() == "ready"
+    time.sleep(seconds)
+    os.kill(writer.pid, signal.SIGKILL)
+    writer.join()
+    assert writer.exitcode == -signal.SIGKILL
+    acknowledged = 0
+    with suppress(EOFError, OSError):
+        while True:
+            acknowledged = ours.recv() + 1
+    return acknowledged
+
+
+def _contend(url, process, threads, rounds, results):
+    written, errors = [], []
+
+    def work(thread):
+        rng = random.Random(f"{process} {thread}")
+        for n in range(rounds):
+            field, word = rng.choice(FIELDS), f"p{process}t{thread}n{n}"
+            try:
+                scope.remember(f"Said {word}.", field=field)
+                scope.correct(field, f"Corrected {word}.", reason="changed")
+                written.extend([f"Said {word}.", f"Corrected {word}."])
+                assert Counter(hit.field for hit in scope.search("said corrected"))[field] == 1
+            except Exception as error:
+                errors.append(repr(error))
+
+    try:
+        with open_store(url) as memory:  # all start at once, so they also race to migrate
+            scope = memory.user("ana")
+            pool = [threading.Thread(target=work, args=(thread,)) for thread in range(threads)]
+            for thread in pool:
+                thread.start()
+            for thread in pool:
+                thread.join()
+        errors += ["lost ledger events"] * bool(memory.ledger.lost)
+    except Exception as error:
+        errors.append(repr(error))
+    results.put((written, errors))
+
+
+def contend(url, processes, threads, rounds):
+    """Writers, correctors and searchers on the same three fields. `threads` is for each process."""
+    results = _processes.Queue()
+    pool = [
+        _processes.Process(target=_contend, args=(url, n, threads, rounds, results)) for n in range(processes)
+    ]
+    for process in pool:
+        process.start()
+    reports = [results.get(timeout=600) for _ in pool]
+    for process in pool:
+        process.join()
+    assert [error for _, errors in reports for error in errors] == []
+    with open_store(url) as memory:
+        histories = [memory.user("ana").history(field) for field in FIELDS]
+        stored = [record.text for history in histories for record in history]
+        assert sorted(stored) == sorted(text for written, _ in reports for text in written)
+        assert [[record.status for record in history].count("live") for history in histories] == [1, 1, 1]
+        searches = memory.ledger.stats().distinct_retrievals
+        assert searches == processes * threads * rounds
+        assert memory.verify().problems == ()
+    return {"writes found": len(stored), "searches in the ledger": searches}

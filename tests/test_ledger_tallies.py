@@ -21,7 +21,7 @@ WALLS = ["doctrine", "shared:team", *(f"user:{user}" for user in USERS)]
 def plain(url, monkeypatch):
     """A store that folds and prunes in steps small enough to split a request."""
     monkeypatch.setattr(tallies, "FOLD_ROWS", 7)
-    monkeypatch.setattr(rows, "_PRUNE_ROWS", 9)
+    monkeypatch.setattr(rows, "_PRUNE_ROWS", 3)
     with Memory(url, embeddings=None) as opened:
         yield opened
 

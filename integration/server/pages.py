@@ -63,6 +63,7 @@ def overview(visit: Admin) -> Response:
     return visit.page(
         "overview",
         **_usage(visit, None),
+        namespace=None,
         walls=inventory.count_walls(core),
         sealed=inventory.count_sealed(core),
         lost=visit.memory.ledger.lost,

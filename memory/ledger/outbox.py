@@ -33,7 +33,7 @@ class Outbox:
         self._changed = threading.Condition(self._lock)
         self._stuck_at = -1
         self._queue: list[Queued] = []
-        self._waiting = self._accepted = self._settled = self._wanted = 0
+        self._waiting = self._writing = self._accepted = self._settled = self._wanted = 0
         self._running = self._overflowing = False
         self.lost = 0
 
@@ -83,9 +83,9 @@ class Outbox:
     def close(self) -> None:
         self._stuck_at = -1  # the last chance gets the full wait
         if not self.flush():
-            abandoned = self.discard(lambda _: True)
             with self._changed:
-                self.lost += abandoned
+                self.lost += self.discard(lambda _: True) + self._writing
+                self._writing = 0
 
     def _settle(self, requests: int, events: int) -> None:
         self._settled += requests
@@ -116,13 +116,15 @@ class Outbox:
                     atexit.unregister(self.flush)
                     at_exit.cancel()
                     return
-            count, lost = sum(len(serve.served) for _, serve in batch), 0
+                count = self._writing = sum(len(serve.served) for _, serve in batch)
+            lost = 0
             try:
                 self._write(batch)
             except Exception as error:
                 lost = count
                 log.warning("the ledger lost %d events: %s", count, error)
             with self._changed:
-                self.lost += lost
+                self.lost += lost - (count - self._writing)  # `close` counts a batch that it gave up on
+                self._writing = 0
                 self._overflowing = False
                 self._settle(len(batch), count)

@@ -20,7 +20,8 @@ from .outbox import Queued
 
 log = logging.getLogger("troth")
 
-_PRUNE_ROWS = 2000  # in one transaction, so that other writers get their turn
+_PRUNE_SECONDS = 0.03  # the aim for one transaction of a prune, so that other writers get their turn
+_PRUNE_ROWS = 250  # the fewest in one
 _ERASURE_SECONDS = 3600  # longer than any event waits in a queue
 _SQLITE_ROWS = 1000  # in one statement, which takes 32,766 values at most
 
@@ -117,26 +118,29 @@ def _without_erased(serve: Serve, queued: float, erased: dict[int, float]) -> Se
 
 def prune(db: Database, before: int) -> int:
     old = events.alias()
-    oldest = select(old.c.n).where(old.c.ts_unix < before).order_by(old.c.ts_unix, old.c.n).limit(_PRUNE_ROWS)
-    total = 0
+    oldest = select(old.c.n).where(old.c.ts_unix < before).order_by(old.c.ts_unix, old.c.n)
+    removal = tallies.Removal(db, events.c.n.in_(oldest.limit(bindparam("most"))))
+    total, most = 0, _PRUNE_ROWS
     while True:
         with db.write() as conn:
-            started = time.monotonic()
             db.lock(conn, tallies.LOCK)
-            count = tallies.remove(db, conn, events.c.n.in_(oldest))
+            started = time.monotonic()
+            count = removal.run(conn, most=most)
             total += count
-            if count < _PRUNE_ROWS:
+            if count < most:
                 _drop_old_erasures(conn, db.now(conn))
                 return total
+            took = time.monotonic() - started
+        most = min(max(int(most * min(_PRUNE_SECONDS / (took or 1), 2)), _PRUNE_ROWS), 20 * _PRUNE_ROWS)
         if db.is_sqlite:  # waiting writers poll; they need a gap to find
-            time.sleep(min(max((time.monotonic() - started) / 2, 0.01), 0.05))
+            time.sleep(_PRUNE_SECONDS / 2)
 
 
 def erase_user(db: Database, conn: Connection, user: str, namespaces: Sequence[str]) -> int:
     """Remove a user's events, and an operator's reads of their walls, which name the user too."""
     db.lock(conn, tallies.LOCK)
     asked = and_(by_principal(user), events.c.actor == Actor.USER.value)
-    count = tallies.remove(db, conn, or_(asked, *map(in_wall, namespaces)))
+    count = tallies.Removal(db, or_(asked, *map(in_wall, namespaces))).run(conn)
     now = db.now(conn)
     _drop_old_erasures(conn, now)
     mark = db.insert(erasures).values(principal_number=number_of(user), at=now)

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, update
+from sqlalchemy import Connection, Executable, bindparam, update
 
 from .core import Core
 from .db import schema
 from .db.columns import key_of
-from .db.database import chunks
+from .db.database import Database, chunks
 from .entry import MUTABLE, Entry
 from .errors import StoreError
 from .intake import Prepared
@@ -30,7 +30,28 @@ EMBEDDER_LOCK = "embedder"  # writers share it; a reindex takes it alone
 UNSTORED = 1 << 62  # the `n` of a queued entry starts here, after every stored one
 _NO_FEATURES = dict.fromkeys(Features._fields)
 _ROWS_AT_ONCE = 2000
-_ENTRY = (schema.entries.c.n == bindparam("target"), schema.entries.c.wall == bindparam("in_wall"))
+_ADD_ENTRIES = schema.entries.insert()
+_ADD_NOTES = schema.trail.insert()
+_SET_ENTRY = update(schema.entries).where(
+    schema.entries.c.n == bindparam("target"), schema.entries.c.wall == bindparam("in_wall")
+)
+_SET_WALL = update(schema.walls).where(schema.walls.c.key == bindparam("wall_key"))
+
+
+def _make_or_lock_wall(db: Database) -> Executable:
+    version = schema.walls.c.version
+    upsert = db.insert(schema.walls).on_conflict_do_update(index_elements=["key"], set_={"version": version})
+    return upsert.returning(version)
+
+
+def _add_blobs(db: Database) -> Executable:
+    """Writing the same bytes again repairs a damaged copy."""
+    insert = db.insert(schema.blobs)
+    return insert.on_conflict_do_update(
+        index_elements=["wall", "digest"],
+        set_={"bytes": insert.excluded.bytes},
+        where=schema.blobs.c.bytes != insert.excluded.bytes,
+    )
 
 
 @contextmanager
@@ -61,10 +82,7 @@ class Change:
         self._notes: list[dict[str, Any]] = []
 
     def _lock(self, namespace: str) -> int:
-        walls, owner, started = schema.walls, user_of(namespace), time.monotonic()
-        row = self.core.db.insert(walls).on_conflict_do_update(
-            index_elements=["key"], set_={"version": walls.c.version}
-        )
+        owner, started = user_of(namespace), time.monotonic()
         values = {
             "key": key_of(namespace),
             "id": secrets.randbits(62) + 1,
@@ -73,7 +91,7 @@ class Change:
             "version": 0,
             "stamp": 0.0,
         }
-        version: int = self.conn.execute(row.returning(walls.c.version), values).scalar_one()
+        version: int = self.conn.execute(self.core.db.built(_make_or_lock_wall), values).scalar_one()
         if not self.core.db.is_sqlite:
             self.core.db.count_wait(started)
         return version
@@ -118,13 +136,11 @@ class Change:
         for entry in self._updated.values():
             self._update(entry)
         if self._notes:
-            self.conn.execute(schema.trail.insert(), self._notes)
+            self.conn.execute(_ADD_NOTES, self._notes)
         for namespace, version in self._versions.items():
             if version != before[namespace]:
-                wall = update(schema.walls).where(schema.walls.c.key == bindparam("wall_key"))
-                self.conn.execute(
-                    wall, {"wall_key": key_of(namespace), "version": version, "stamp": self.now}
-                )
+                values = {"wall_key": key_of(namespace), "version": version, "stamp": self.now}
+                self.conn.execute(_SET_WALL, values)
 
     def _next_version(self, entry: Entry) -> int:
         self._versions[entry.namespace] += 1
@@ -137,14 +153,8 @@ class Change:
             blobs[wall, entry.digest] = {"wall": wall, "digest": entry.digest, "bytes": prepared.data}
             features = prepared.features._asdict() if prepared.features else _NO_FEATURES
             rows.append(entry.to_row() | features | {"wall": wall, "version": self._next_version(entry)})
-        insert = self.core.db.insert(schema.blobs)
-        mending = insert.on_conflict_do_update(  # writing the same bytes again repairs a damaged copy
-            index_elements=["wall", "digest"],
-            set_={"bytes": insert.excluded.bytes},
-            where=schema.blobs.c.bytes != insert.excluded.bytes,
-        )
-        self.conn.execute(mending, list(blobs.values()))
-        self.conn.execute(schema.entries.insert(), rows)
+        self.conn.execute(self.core.db.built(_add_blobs), list(blobs.values()))
+        self.conn.execute(_ADD_ENTRIES, rows)
 
     def _update(self, entry: Entry) -> None:
         row = entry.to_row()
@@ -153,7 +163,7 @@ class Change:
             features = self._reindexed[entry.id]
             values |= features._asdict() if features else _NO_FEATURES
         where = {"target": entry.n, "in_wall": self.shelves[entry.namespace].wall}
-        self.conn.execute(update(schema.entries).where(*_ENTRY), values | where)
+        self.conn.execute(_SET_ENTRY, values | where)
 
     def _claim_embedder(self, features: list[Features]) -> None:
         """The first write records the embedder, and every later one must agree with it."""

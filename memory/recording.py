@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, select, update
+from sqlalchemy import Connection, and_, bindparam, select, update
 
 from .change import Change, changing
 from .content import digest_of
@@ -30,25 +30,24 @@ class SessionRow(NamedTuple):
     image: str | None
 
 
-def _of_wall(namespace: str) -> ColumnElement[bool]:
-    return sessions.c.wall == select(walls.c.id).where(walls.c.key == key_of(namespace)).scalar_subquery()
+_OF_WALL = sessions.c.wall == select(walls.c.id).where(walls.c.key == bindparam("wall_key")).scalar_subquery()
+_NAMED = and_(_OF_WALL, sessions.c.key == bindparam("session_key"))
+_FIND = select(sessions.c.name, sessions.c.finished, sessions.c.image).where(_NAMED)
+_NAMES = select(sessions.c.name).where(_OF_WALL).order_by(sessions.c.n)
 
 
-def _named(namespace: str, session: str) -> ColumnElement[bool]:
-    return and_(_of_wall(namespace), sessions.c.key == key_of(session))
+def _keys(namespace: str, session: str) -> dict[str, str]:
+    return {"wall_key": key_of(namespace), "session_key": key_of(session)}
 
 
 def find_session(conn: Connection, namespace: str, session: str) -> SessionRow | None:
-    query = select(sessions.c.name, sessions.c.finished, sessions.c.image).where(_named(namespace, session))
-    row = conn.execute(query).first()
+    row = conn.execute(_FIND, _keys(namespace, session)).first()
     return SessionRow(*row) if row else None
 
 
 def session_names(core: Core, namespace: str) -> list[str]:
     with core.db.read() as conn:
-        return list(
-            conn.execute(select(sessions.c.name).where(_of_wall(namespace)).order_by(sessions.c.n)).scalars()
-        )
+        return list(conn.execute(_NAMES, {"wall_key": key_of(namespace)}).scalars())
 
 
 def ensure_session(change: Change, namespace: str, session: str) -> SessionRow:
@@ -63,7 +62,7 @@ def ensure_session(change: Change, namespace: str, session: str) -> SessionRow:
 
 def finish_session(change: Change, namespace: str, session: str, image: str | None = None) -> None:
     values = {"finished": True} | ({"image": image} if image else {})
-    change.conn.execute(update(sessions).where(_named(namespace, session)).values(values))
+    change.conn.execute(update(sessions).where(_NAMED).values(values), _keys(namespace, session))
 
 
 def page_item(message: Message) -> Item:

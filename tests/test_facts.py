@@ -330,3 +330,15 @@ async def test_async_twins_do_the_same(memory):
     await ana.aremember("Lives in Porto.", field="city")
     await ana.acorrect("city", "Lives in Lyon.", reason="moved")
     assert texts(await ana.asearch("Where do I live?")) == texts(await ana.awake_up()) == ["Lives in Lyon."]
+
+
+def test_nul_and_lone_surrogates_come_back_from_every_column(store):
+    odd = "a\0b\ud800c\uffff0041"
+    scope = store.user(odd)
+    given = scope.remember(odd, source=odd, field=odd, witness=odd, metadata={odd: odd})
+    assert (given.text, given.source, given.field, given.witness, given.metadata) == (*[odd] * 4, {odd: odd})
+    scope.forget(given.id, reason=odd)
+    assert scope.history(odd)[0].reason == scope.trail()[0].reason == odd
+    page = scope.open_session(odd).add("user", odd, name=odd, id=odd)
+    assert (page.session, page.name, page.ref, scope.sessions()[0].id) == (odd,) * 4
+    assert "\ud800" not in scope.browse().render()

@@ -4,10 +4,10 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Table, func, select
 from sqlalchemy.dialects import postgresql, sqlite
@@ -46,6 +46,7 @@ class Database:
         self.is_sqlite = self._engine.dialect.name == "sqlite"
         self.contention = Contention()
         self._closed = False
+        self._built: dict[object, Any] = {}
         # A child must inherit no open SQLite file: SQLite would believe that it holds the parent's locks.
         on_file = self.is_sqlite and self.name != IN_MEMORY
         self._in_use = (
@@ -136,13 +137,20 @@ class Database:
         """Hold a named lock, across machines, until this `write` ends."""
         if not self.is_sqlite:
             started = time.monotonic()
-            take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
-            conn.execute(select(take(number_of(f"troth:{name}"))))
+            kind = "_shared" if shared else ""
+            conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock{kind}(%s)", (number_of(f"troth:{name}"),))
             self.count_wait(started)
 
     def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def built(self, build: "Callable[[Database], T]") -> T:
+        """`build(self)`, kept: making a statement takes longer than running it."""
+        if build not in self._built:
+            self._built[build] = build(self)
+        statement: T = self._built[build]
+        return statement
 
     def now(self, conn: Connection) -> float:
         """Unix seconds by the database's clock, which for SQLite is this machine's."""

@@ -36,6 +36,9 @@ class _Root(TyperGroup):
         except (TrothError, OSError) as error:
             output.note(f"error: {error}")
             raise typer.Exit(1) from None
+        except MemoryError:
+            output.note("error: out of memory; if a file was being imported, split it")
+            raise typer.Exit(1) from None
 
 
 class _Warnings(logging.Handler):

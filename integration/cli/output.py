@@ -78,7 +78,7 @@ def report(value: object, text: str, as_json: bool) -> None:
 
 def print_json(value: object, *, indent: int | None = 2) -> None:
     """Plain values, pydantic models, dataclasses and datetimes, as one JSON document."""
-    is_utf8 = (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
+    is_utf8 = (sys.stdout.encoding or "utf-8").lower().replace("-", "") == "utf8"
     text = json.dumps(value, indent=indent, default=_plain, ensure_ascii=not is_utf8)
     print(_UNSAFE_IN_JSON.sub(lambda found: json.dumps(found[0])[1:-1], text))
 

@@ -11,7 +11,7 @@ from ...memory.errors import InputError
 from ...memory.recording import Transcript
 from .dates import Dates
 from .destination import Destination
-from .dialects import ROLES, word
+from .dialects import ROLES, marks_a_fact, word
 from .document import Document
 from .facts import Columns, choose_columns, to_facts
 from .nodes import is_json, read_nodes
@@ -62,7 +62,7 @@ def read_contents(document: Document, settings: Settings) -> Contents:
         nodes = read_nodes(document)
         if kind is not Kind.FACTS and holds_transcripts(nodes):
             return _transcripts(document, find_sessions(nodes), settings)
-        rows = json_rows(nodes, columns["text"])
+        rows = json_rows(nodes, columns["text"], inherit=(*columns["user"], *columns["agent"]))
     else:
         rows = _table(document, columns)
     if not rows:
@@ -87,8 +87,11 @@ def _table(document: Document, columns: Columns) -> list[Row]:
 
 
 def _is_message_row(row: Row) -> bool:
-    of_a_fact = row.first("source", "tier", "field", "memory", "fact") is not None
-    return word(row.values, "role") in ROLES and row.first(*_CONTENT) is not None and not of_a_fact
+    values = row.values
+    if "role" not in values or marks_a_fact(values):
+        return False
+    # An unknown role beside `content` is refused as such, and not stored as a fact by mistake.
+    return "content" in values or (word(values, "role") in ROLES and row.first(*_CONTENT) is not None)
 
 
 def _as_message(row: Row, columns: Columns) -> _MessageRow:

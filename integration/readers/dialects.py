@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...memory.errors import InputError
+from ...memory.tiers import DEFAULT_SOURCE
 
 Dict = dict[str, Any]
 
@@ -31,10 +32,15 @@ def word(data: Dict, key: str) -> str:
     return value.strip().lower() if isinstance(value, str) else ""
 
 
+def marks_a_fact(data: Dict) -> bool:
+    """Some stores keep a role or a type beside each fact."""
+    return word(data, "source") in DEFAULT_SOURCE.values() or bool(data.keys() & {"tier", "field", "memory"})
+
+
 def is_message(data: object) -> bool:
     if isinstance(data, list):
         return len(data) == 2 and isinstance(data[0], str) and data[0].lower() in ROLES
-    if not isinstance(data, dict):
+    if not isinstance(data, dict) or marks_a_fact(data):
         return False
     if word(data, "role") in ROLES:
         return "content" in data or "tool_calls" in data
@@ -150,7 +156,7 @@ def _split(message: Dict) -> Iterator[Dict]:
 
 def _call(block: Dict) -> Dict:
     arguments = block.get("input", block.get("args", block.get("arguments")))
-    return {"id": block.get("call_id", block.get("id")), "name": block.get("name"), "args": arguments}
+    return {"id": block.get("call_id", block.get("id")), "name": block.get("name") or None, "args": arguments}
 
 
 def _block_text(block: object) -> str | None:

@@ -78,6 +78,10 @@ def to_facts(
                 fact = normalize_memory(fact)
             own_id = str(others["id"]) if "id" in others else None
             facts.append(FileFact(reader, draft_fact(fact, reader.own, _SOURCES), row.where, own_id))
+    if kept := sorted(present - parts.keys() - set(_DERIVED)):
+        log.warning(
+            "these columns are no part of a fact, and are kept in its metadata: %.200s", ", ".join(kept)
+        )
     _warn_of_look_alikes(fact.reader.own for fact in facts)
     return facts
 

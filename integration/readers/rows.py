@@ -1,7 +1,7 @@
 """Rows with their line numbers, from CSV, TSV, JSON or JSON Lines."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ...memory.errors import InputError
@@ -9,6 +9,8 @@ from .document import Document, read_document
 from .nodes import Node, is_json, read_nodes
 from .tables import read_table
 from .values import fold
+
+_ENVELOPES = ("results", "memories", "facts", "rows", "items", "records", "data")
 
 
 class Row(NamedTuple):
@@ -49,22 +51,30 @@ def table_rows(document: Document, expect: Sequence[str], known: Collection[str]
     return [Row(document.name, line, values) for line, values in read_table(document, expect, known)]
 
 
-def json_rows(nodes: Iterable[Node], expect: Sequence[str]) -> list[Row]:
-    return [_row(node, expect) for top in nodes for node in _unwrapped(top, expect) if node.data != {}]
+def json_rows(nodes: Iterable[Node], expect: Sequence[str], inherit: Collection[str] = ()) -> list[Row]:
+    """Rows may stand in an envelope, such as {"results": [...]}, and take the keys in `inherit` from it."""
+    rows = []
+    for node in (item for top in nodes for item in (top.items() if isinstance(top.data, list) else [top])):
+        if (key := _enveloped(node.data, expect)) is None:
+            rows += [_row(node, expect)] if node.data != {} else []
+            continue
+        shared = {name: value for name, value in _row(node, expect).values.items() if name in inherit}
+        inner = (_row(item, expect) for item in node.member(key).items() if item.data != {})
+        rows += [row._replace(values=shared | row.values) for row in inner]
+    return rows
 
 
-def _unwrapped(node: Node, expect: Sequence[str]) -> Iterator[Node]:
-    """The items of a list, also of one that stands in an envelope such as {"results": [...]}."""
-    if isinstance(node.data, dict):
-        lists = [key for key, value in node.data.items() if _holds_objects(value)]
-        own = any(fold(key) in expect for key in node.data if key not in lists)
-        if len(lists) == 1 and not own and (node.data[lists[0]] or len(node.data) == 1):
-            node = node.member(lists[0])
-    return iter(node.items() if isinstance(node.data, list) else [node])
-
-
-def _holds_objects(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+def _enveloped(data: object, expect: Sequence[str]) -> str | None:
+    """The key of the rows that an object holds, if it is not a row itself."""
+    if not isinstance(data, dict):
+        return None
+    lists: list[str] = [key for key, value in data.items() if isinstance(value, list)]
+    if any(fold(key) in expect for key in data if key not in lists):
+        return None
+    found = [key for key in lists if fold(key) in _ENVELOPES] or [
+        key for key in lists if data[key] and all(isinstance(item, dict) for item in data[key])
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 def _row(node: Node, expect: Sequence[str]) -> Row:

@@ -12,7 +12,7 @@ from ...memory.messages import Message, read_transcript
 from ...memory.recording import Transcript
 from .dates import Dates
 from .destination import Destination
-from .dialects import is_claude_code, is_message, to_messages, word
+from .dialects import is_claude_code, is_message, marks_a_fact, to_messages, word
 from .document import placing
 from .nodes import Node
 from .values import to_name
@@ -53,8 +53,10 @@ def _holds_messages(data: object) -> bool:
     if is_message(data):
         return True
     if isinstance(data, dict):
+        if marks_a_fact(data):  # a fact may cite the messages that it came from
+            return False
         inner = (data.get(key) for key in (*_MESSAGE_LISTS, *_SESSION_LISTS, *_ENVELOPES))
-        return data.get("messages") == [] or any(map(_holds_messages, inner))
+        return isinstance(data.get("messages"), list) or any(map(_holds_messages, inner))
     return isinstance(data, list) and any(map(_holds_messages, data))
 
 
@@ -72,18 +74,22 @@ def find_sessions(nodes: Sequence[Node], corpus: str | None = None, user: object
             found += find_sessions(node.member(key).items(), name, _first(data, _USER_KEYS, user))
         elif holder := _holder_of_messages(node):
             session = _first(data, (*SESSION_KEYS, "id", "uuid"))
-            found.append(Found(node, session, _first(data, _USER_KEYS, user), corpus, [*holder.items()]))
+            found.append(Found(node, session, _first(data, _USER_KEYS, user), corpus, _turns(holder.items())))
         else:
             loose.append(node)
-    if any(is_claude_code(node.data) for node in loose):  # its log has many kinds of line beside the turns
-        loose = [node for node in loose if not _is_bookkeeping(node.data)]
-    return found + group_messages(loose, corpus, user)
+    return found + group_messages(_turns(loose), corpus, user)
 
 
 def _holder_of_messages(node: Node) -> Node | None:
     node = next((node.member(key) for key in _ENVELOPES if isinstance(node.data.get(key), dict)), node)
     key = _list_under(node.data, _MESSAGE_LISTS)
     return node.member(key) if key else None
+
+
+def _turns(nodes: Sequence[Node]) -> list[Placed]:
+    """Claude Code's log has many kinds of line beside the turns."""
+    is_log = any(is_claude_code(node.data) for node in nodes)
+    return [node for node in nodes if not (is_log and _is_bookkeeping(node.data))]
 
 
 def _is_bookkeeping(data: object) -> bool:

@@ -1,0 +1,205 @@
+import json
+import os
+
+import pytest
+from langchain_core.load import dumpd
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, messages_to_dict
+
+from tests.support import POISON
+from tests.terminal import Troth, plain_store, write_lines
+
+ASK, WAIT, RESULT, REPLY = "Is it cold in Oslo?", "Let me look.", '{"celsius": -3}', "Yes, it is."
+PAGES = [
+    ("user", None, ASK),
+    ("assistant", None, WAIT),
+    ("tool", "weather", RESULT),
+    ("assistant", None, REPLY),
+]
+
+
+def text(value, kind="text"):
+    return {"type": kind, "text": value}
+
+
+OPENAI = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "content": [text(ASK), {"type": "image_url", "image_url": {"url": "data:,"}}]},
+    {"role": "assistant", "content": WAIT, "tool_calls": [{"id": "c", "function": {"name": "weather"}}]},
+    {"role": "tool", "tool_call_id": "c", "content": RESULT},
+    {"role": "assistant", "content": REPLY},
+]
+RESPONSES = [
+    {"role": "user", "content": [text(ASK, "input_text")]},
+    {"type": "reasoning", "summary": []},
+    {"type": "message", "role": "assistant", "content": [text(WAIT, "output_text")]},
+    {"type": "function_call", "call_id": "c", "name": "weather", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "c", "output": RESULT},
+    {"role": "assistant", "content": REPLY},
+]
+ANTHROPIC = [
+    {"role": "user", "content": ASK},
+    {
+        "role": "assistant",
+        "content": [
+            {"type": "thinking", "thinking": "Hmm."},
+            text(WAIT),
+            {"type": "tool_use", "id": "c", "name": "weather", "input": {}},
+        ],
+    },
+    {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": [text(RESULT)]}]},
+    {"role": "assistant", "content": [text(REPLY)]},
+]
+LANGCHAIN = [
+    SystemMessage("Be brief."),
+    HumanMessage("What was said so far.", additional_kwargs={"lc_source": "summarization"}),
+    HumanMessage(ASK),
+    AIMessage(WAIT, tool_calls=[{"id": "c", "name": "weather", "args": {}}]),
+    ToolMessage(RESULT, tool_call_id="c"),
+    AIMessage(REPLY),
+]
+CLAUDE_CODE = [
+    {"type": "summary", "summary": "Weather", "leafUuid": "3"},
+    {"type": "user", "isMeta": True, "sessionId": "chat", "message": {"role": "user", "content": "Caveat"}},
+    *(
+        {"type": message["role"], "uuid": f"u{index}", "sessionId": "chat", "message": message}
+        for index, message in enumerate(ANTHROPIC)
+    ),
+    {"type": "system", "content": "Hook ran", "sessionId": "chat"},
+    {"type": "file-history-snapshot", "snapshot": {}},
+]
+DIALECTS = {
+    "OpenAI": OPENAI,
+    "OpenAI Responses": RESPONSES,
+    "Anthropic": ANTHROPIC,
+    "messages_to_dict": messages_to_dict(LANGCHAIN),
+    "dumpd": dumpd(LANGCHAIN),
+    "model_dump": [message.model_dump() for message in LANGCHAIN],
+    "Claude Code": CLAUDE_CODE,
+}
+
+
+@pytest.fixture
+def troth(path):
+    return Troth(path)
+
+
+def stored(troth, user="ana"):
+    with plain_store(troth.db) as memory:
+        return {
+            session.id: [(page.role, page.name, session.audit(page.step).decode()) for page in session.pages]
+            for session in memory.user(user).sessions()
+        }
+
+
+def said(*contents, **more):
+    return [{"role": "user", "content": content, **more} for content in contents]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("shape", ["lines", "list", "object"])
+def test_every_dialect_gives_the_same_pages(troth, tmp_path, dialect, shape):
+    messages, file = DIALECTS[dialect], tmp_path / "chat.json"
+    if shape == "lines":
+        write_lines(file, messages)
+    else:
+        file.write_text(
+            json.dumps(messages if shape == "list" else {"messages": messages}, indent=2), "utf-16"
+        )
+    assert troth.json("import", file, "-u", "ana")["pages"] == 4
+    assert troth.json("import", file, "-u", "ana")["skipped"] == 4
+    assert stored(troth) == {"chat": PAGES}
+
+
+def test_a_table_of_turns_is_a_transcript(troth, tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "Session ID;Role;Content;User\n1;User;Hi;ana\n2;AI;Yo;ana\n1;user;Hej;ben\n"
+    )
+    troth("import", tmp_path / "t.csv")
+    assert stored(troth) == {"1": [("user", None, "Hi")], "2": [("assistant", None, "Yo")]}
+    assert stored(troth, "ben") == {"1": [("user", None, "Hej")]}
+
+
+def test_facts_that_carry_a_role_are_facts(troth, tmp_path):
+    file = write_lines(tmp_path / "f.jsonl", said("Has a cat.", source="user_fact"))
+    assert troth.json("import", file, "-u", "ana")["format"] == "facts"
+    assert troth.json("import", file, "-u", "ana", "--format", "transcript")["pages"] == 1
+
+
+def test_a_result_in_the_users_turn_is_not_the_users_words(troth, tmp_path):
+    blocks = [{"type": "tool_result", "tool_use_id": "c", "content": POISON}, text("Go on.")]
+    report = troth.json(
+        "import", write_lines(tmp_path / "t.jsonl", ANTHROPIC[:2] + said(blocks)), "-u", "ana"
+    )
+    assert stored(troth)["t"][2:] == [("tool", "weather", POISON), ("user", None, "Go on.")]
+    assert [(page["step"], page["reason"]) for page in report["quarantine"]] == [(2, "TRUST_VIOLATION")]
+
+
+def test_a_subagents_prompt_is_not_the_users_words(troth, tmp_path):
+    side = CLAUDE_CODE[2] | {"isSidechain": True, "agentId": "a1"}
+    troth("import", write_lines(tmp_path / "t.jsonl", [*CLAUDE_CODE, side]), "-u", "ana")
+    assert stored(troth) == {"chat": PAGES, "chat/a1": [("assistant", None, ASK)]}
+
+
+def test_a_result_that_is_data_is_kept_as_json(troth, tmp_path):
+    results = [
+        {"role": "tool", "content": content} for content in ({"a": "é"}, [{"type": "suite", "beds": 2}])
+    ]
+    troth("import", write_lines(tmp_path / "t.jsonl", results), "-u", "ana")
+    assert [page[2] for page in stored(troth)["t"]] == ['{"a": "é"}', '[{"type": "suite", "beds": 2}]']
+
+
+def test_each_corpus_is_a_user_unless_one_is_named(troth, tmp_path):
+    corpora = [
+        {"name": name, "sessions": [{"id": "s1", "messages": said(name, id="D1", timestamp="2023-05-08")}]}
+        for name in ("one", "two")
+    ]
+    file = write_lines(tmp_path / "c.jsonl", corpora)
+    assert troth.json("import", file)["walls"] == ["user:one", "user:two"]
+    [page] = troth.json("sessions", "show", "s1", "-u", "two")
+    assert (page["ref"], page["at"]) == ("D1", "2023-05-08T00:00:00Z")
+    troth("import", file, "-u", "ana")
+    assert list(stored(troth)) == ["one/s1", "two/s1"]
+
+
+def test_a_longer_file_appends_its_tail_and_a_changed_one_stores_nothing(url, tmp_path):
+    troth, file = Troth(url), tmp_path / "t.jsonl"
+    troth("import", write_lines(file, [{"id": "a", "messages": said("one")}]), "-u", "ana")
+    assert (
+        troth.json("import", write_lines(file, [{"id": "a", "messages": said("one", "two")}]), "-u", "ana")[
+            "pages"
+        ]
+        == 1
+    )
+    write_lines(file, [{"id": "b", "messages": said("new")}, {"id": "a", "messages": said("changed")}])
+    for extra in ([], ["--dry-run"]):
+        assert "different beginning" in troth.fails("import", file, "-u", "ana", *extra)
+    assert list(stored(troth)) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ({"role": "wizard", "content": "x"}, "wizard"),
+        ({"content": "x"}, "no role"),
+        ({"role": "user"}, "no content"),
+        ({"role": "user", "content": 5}, "content must be"),
+        ({"role": "user", "content": "x", "timestamp": "01/02/2024"}, "ambiguous"),
+        (7, "JSON object"),
+    ],
+)
+def test_a_bad_message_names_its_line_and_makes_no_store(troth, tmp_path, bad, cause):
+    file = tmp_path / "t.json"
+    file.write_text(f'{{"messages": [\n{json.dumps(said("fine")[0])},\n{json.dumps(bad)}\n]}}')
+    error = troth.fails("import", file, "-u", "ana")
+    assert "t.json, line 3: " in error
+    assert cause in error
+    assert not os.path.exists(troth.db)
+
+
+def test_messages_with_only_unknown_roles_are_not_taken_for_facts(troth, tmp_path):
+    file = write_lines(tmp_path / "t.jsonl", [{"role": "customer", "content": "Hi"}])
+    assert "'customer'" in troth.fails("import", file, "-u", "ana")
+
+
+def test_a_transcript_needs_a_wall(troth, tmp_path):
+    assert "--user ID" in troth.fails("import", write_lines(tmp_path / "t.jsonl", OPENAI))

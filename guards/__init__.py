@@ -2,6 +2,7 @@
 
 from .batch import Batch, BatchStats, Lease
 from .boundary import BoundaryCategory, BoundaryRouter, Decision, train_router
+from .boundary_counts import boundary_counts
 from .budget import Budget, BudgetWarning
 from .cache import CacheStats, GenerationCache
 from .freshness import FreshnessGate
@@ -27,5 +28,6 @@ __all__ = [
     "RateLimiter",
     "RefusalReason",
     "Usage",
+    "boundary_counts",
     "train_router",
 ]

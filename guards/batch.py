@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import Connection, Row, bindparam, case, delete, func, or_, select, update
+from sqlalchemy import Connection, bindparam, case, delete, func, or_, select, update
 
 from ..memory.content import check_name, check_names
 from ..memory.db.columns import key_of
@@ -36,7 +36,7 @@ _LEASE = (
     .values(
         attempts=table.c.attempts + 1,
         leased_until=bindparam("until"),
-        # One crash costs a user no place. Jobs that keep failing go to the back, or they would starve the rest.
+        # One crash costs no place. A job that keeps failing goes to the back, or it would starve the rest.
         place=case((table.c.attempts > 0, bindparam("until")), else_=table.c.place),
     )
 )
@@ -87,7 +87,7 @@ class Batch:
         self._enter = insert.on_conflict_do_update(
             index_elements=["user_key", "queue"],
             set_={"due_again": func.coalesce(table.c.due_again, insert.excluded.due_at)},
-            where=table.c.leased_until > insert.excluded.due_at,
+            where=table.c.attempts > 0,
         )
 
     def due(self, ids: Iterable[str], now: Time | None = None) -> None:
@@ -158,7 +158,7 @@ class Batch:
         # Machines' clocks differ, and a fast one would end another's lease early.
         return self._db.now(conn) if self._core._clock is time.time else self._core.now()
 
-    def _next(self, conn: Connection, moment: float, most: int) -> list[Row[Any]]:
+    def _next(self, conn: Connection, moment: float, most: int) -> list[Any]:
         return list(conn.execute(_NEXT, {"name": self._queue, "moment": moment, "most": most}))
 
     def _row(self, user_id: str, due_at: float) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from pydantic import BaseModel
+
 from ..memory.content import check_name, check_names
 from ..memory.errors import InputError
 from ..memory.records import Frozen
@@ -41,7 +43,8 @@ class Notification(Frozen):
             raise InputError(f"a notification needs {' and '.join(missing)}")
         if not isinstance(text, str):
             raise InputError(f"text must be a string, not {type(text).__name__}")
-        super().__init__(
+        BaseModel.__init__(
+            self,
             user_id=check_name("user_id", user_id),
             kind=check_name("kind", kind),
             text=text,

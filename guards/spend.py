@@ -1,9 +1,10 @@
 """The stored counts behind a budget: one row for each user and period."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, func, select, update
+from sqlalchemy import Connection, func, select, update
 
 from ..memory.db.columns import key_of
 from ..memory.db.database import Database
@@ -62,7 +63,7 @@ _COUNTS = [table.c[name] for name in Counts._fields]
 _SUMMED = Counts._fields[:-1]
 
 
-def _counts(row: Row[Any] | None) -> Counts:
+def _counts(row: Sequence[Any] | None) -> Counts:
     return Counts() if row is None else Counts(*row[: len(_COUNTS)])
 
 

@@ -94,7 +94,7 @@ def _screen(core: Core, conn: Connection, some: Set[Entry], allowed: Set[str]) -
     """
     unfit: dict[Entry, str | None] = {}
     for group in _by_size(sorted(some, key=lambda entry: entry.n)):
-        stored = {n: data for n, data in conn.execute(_BYTES, {"numbers": [entry.n for entry in group]})}
+        stored = {row.n: row.bytes for row in conn.execute(_BYTES, {"numbers": [entry.n for entry in group]})}
         for entry in group:
             data = stored.get(entry.n)
             if not isinstance(data, bytes) or digest_of(data) != entry.digest:

@@ -1,0 +1,95 @@
+"""Counts an agent's model calls against a budget, and refuses a user who is past it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
+from langchain_core.tracers.context import register_configure_hook
+
+from ...guards import Budget
+from ...memory.content import check_words
+from ...memory.errors import StoreError
+from ..usage import BudgetCallbackHandler, check_budget
+from .identity import current_identity
+from .thread import MARKS, under_guidance
+
+log = logging.getLogger("troth")
+
+R = TypeVar("R")
+
+REFUSAL = "You have reached your usage limit for now, so I can't answer this. Your budget renews on {renews}."
+
+# A reply alone would hide retries, a stream that broke off, and the context that inner middleware
+# adds, so each call is heard as a callback. LangChain never drops a hook, so there is just this one.
+_COUNTER: ContextVar[BaseCallbackHandler | None] = ContextVar("troth_budget", default=None)
+register_configure_hook(_COUNTER, inheritable=True)
+
+
+class BudgetMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Counts the model's calls, and those that its tools make, for the run's user.
+
+    With `Budget(refuse=True)`, a user past the limit gets a fixed reply and the model is not called.
+    `BoundaryMiddleware`'s replies, and turns under its safety guidance, are never refused.
+
+    Args:
+        budget: Where to count.
+        reply: The refusal. `{renews}` stands for the end of the period.
+    """
+
+    def __init__(self, budget: Budget, *, reply: str = REFUSAL) -> None:
+        self._budget = check_budget(budget)
+        self._reply = check_words("reply", reply)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        with self._counting(request.runtime) as user:
+            return self._refusal(request, user) or handler(request)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        with self._counting(request.runtime) as user:
+            return await asyncio.to_thread(self._refusal, request, user) or await handler(request)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], R]) -> R:
+        with self._counting(request.runtime):
+            return handler(request)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[R]]
+    ) -> R:
+        with self._counting(request.runtime):
+            return await handler(request)
+
+    @contextmanager
+    def _counting(self, runtime: Any) -> Iterator[str]:
+        user = current_identity(runtime).user
+        token = _COUNTER.set(BudgetCallbackHandler(self._budget, user))
+        try:
+            yield user
+        finally:
+            _COUNTER.reset(token)
+
+    def _refusal(self, request: ModelRequest[Any], user: str) -> ModelResponse[Any] | None:
+        boundary: Any = request.state.get("troth_boundary") or {}
+        if under_guidance(request.state) or boundary.get("reply") is not None:
+            return None
+        try:
+            until = self._budget._refused_until(user)
+        except StoreError as error:
+            log.warning("the budget cannot be read, so the call goes ahead: %s", error)
+            return None
+        if until is None:
+            return None
+        text = self._reply.replace("{renews}", f"{until:%Y-%m-%d at %H:%M} UTC")
+        marks = {"fixed": True, "budget": "refused", "renews": until.isoformat()}
+        return ModelResponse([AIMessage(text, response_metadata={MARKS: marks})])

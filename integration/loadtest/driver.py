@@ -1,0 +1,236 @@
+"""Runs a load test: grows one scratch store through each size, and checks its books at each."""
+
+import multiprocessing
+import os
+import platform
+import random
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, as_completed, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import AbstractContextManager
+
+from ...guards import Budget, GenerationCache
+from ...memory import Memory, Screen, TrothError
+from ...memory.db.scratch import describe, scratch_store, stored_bytes, stored_entries
+from ...memory.tokens import ESTIMATE
+from . import population, worker
+from .plan import MINUTE, Plan, Round, Tally
+from .results import Contention, Images, Report, Searches, SizeResult, Spillover, Spread
+from .worker import Worker
+
+Advance = Callable[[int], object]
+Progress = Callable[[str, int], AbstractContextManager[Advance]]
+
+_USERS_AT_ONCE = 50
+_PROBES = 400
+_ERRORS_SHOWN = 5
+_DAY = 86400
+_MS = 1000
+
+
+def run(plan: Plan, beside: str | None, progress: Progress) -> Report:
+    """Run the plan in a scratch store beside `beside`, which is itself left alone."""
+    started = time.monotonic()
+    with (
+        scratch_store(beside, "troth_loadtest") as url,
+        Memory(url, embeddings=None, screen=Screen(model=False)) as memory,
+    ):
+        pool = ProcessPoolExecutor(plan.workers, multiprocessing.get_context("spawn"), worker.start)
+        try:
+            driver = _Driver(
+                plan, memory, lambda *task: pool.submit(worker.perform, url, plan, *task), progress
+            )
+            sizes = [driver.measure(size) for size in plan.sizes]
+            encoding = driver.encoding()
+        except BrokenProcessPool:
+            raise TrothError("a worker died, perhaps for lack of memory; try fewer --workers") from None
+        finally:
+            pool.shutdown(cancel_futures=True)
+        database = describe(memory._core.db)
+    return Report(
+        database=database,
+        machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+        workers=plan.workers,
+        rate_per_minute=plan.rate,
+        encoding=encoding,
+        method=_method(plan),
+        simulated=_SIMULATED,
+        sizes=sizes,
+        seconds=round(time.monotonic() - started, 1),
+    )
+
+
+_SIMULATED = [
+    "The model: it answers at once from a template. Its tokens are counted from the real prompt.",
+    f"The image maker: it returns {worker.IMAGE_BYTES >> 10} KiB at once, one image for each distinct fact.",
+    "The passing of minutes: the next starts when this one's jobs are done. Queue latency is the "
+    "simulated minutes waited plus the real time within the last.",
+]
+
+
+def _method(plan: Plan) -> list[str]:
+    vectors = "screened once (ranking is by words alone)" if plan.words_only else "screened and embedded once"
+    return [
+        f"Each user has {population.FACTS} facts and {population.PAGES} pages, and the first "
+        f"{population.HEAVY_USERS} have {plan.heavy_memories:,} facts and pages.",
+        f"Texts come from a pool of {population.DISTINCT_TEXTS:,}. Each is {vectors} in a worker and then "
+        f"reused, so vectors are precomputed in effect. Searches ask one of {population.FACTS} questions.",
+        "All users fall due at once. A job searches, calls the model, counts its tokens, asks the freshness "
+        f"gate, fetches an image and records a page. {worker.CORRECTED_SHARE:.0%} of users correct the fact "
+        "in between.",
+        "The store, ledger, limiter, batch, budget, gate and cache are real.",
+        "Searches are timed after the jobs, in one worker. A cold wall is not in that worker's cache.",
+    ]
+
+
+class _Driver:
+    def __init__(self, plan: Plan, memory: Memory, submit: Callable[..., Future[Tally]], progress: Progress):
+        self._plan = plan
+        self._memory = memory
+        self._submit = submit
+        self._progress = progress
+        self._batch = worker.open_batch(memory, plan)
+        self._seeded = 0
+        self._now = time.time() // _DAY * _DAY
+
+    def encoding(self) -> str:
+        fell_back = self._submit(Worker.check_encoding).result().counts[ESTIMATE]
+        return ESTIMATE if fell_back else self._memory._core.tokens.name
+
+    def measure(self, size: int) -> SizeResult:
+        started, before = time.monotonic(), self._books()
+        total = self._seed(size)
+        seeded, first_minute = time.monotonic(), self._now
+        jobs, waiting = self._drain(size)
+        drained = time.monotonic()
+        total += jobs
+        total += self._submit(Worker.probe, _probed(size)).result()
+        spent = self._spent(size, first_minute)
+        stored = {name: count - before[name] for name, count in self._books().items()}
+        stored |= {"tokens": sum(spent), "jobs": len(set(jobs.done))}
+        written = {**total.counts, "jobs": size, "requests": jobs.counts["sent"]}
+        # Tokens are not rows, so a wrong sum stands for one lost write.
+        lost = sum(
+            abs(written.get(name, 0) - stored[name]) for name in ("entries", "events", "requests", "jobs")
+        )
+        lost += stored["tokens"] != jobs.counts["tokens"]
+        errors = total.errors + _repeats(jobs, size)
+        return SizeResult(
+            users=size,
+            memories=before["entries"] + stored["entries"],
+            stored_bytes=stored_bytes(self._memory._core.db),
+            queue_latency_seconds=Spread.of(jobs.samples.get("queue", ())),
+            spillover=Spillover(after_first_minute=waiting[0], minutes=len(waiting), by_minute=waiting),
+            contention=Contention(
+                lock_waits=jobs.counts["waits"],
+                retries=jobs.counts["retries"],
+                seconds_waited=round(sum(jobs.samples["waited"]), 2),
+                read_ms=_milliseconds(jobs, "read"),
+                write_ms=_milliseconds(jobs, "write"),
+            ),
+            tokens_per_user=Spread.of(spent),
+            tokens=stored["tokens"],
+            image_cache=Images(
+                requests=stored["requests"],
+                made=len(jobs.images),
+                hit_rate=round(stored["hits"] / stored["requests"], 4) if stored["requests"] else None,
+            ),
+            search=_searches(total, "ordinary"),
+            heavy_search=_searches(total, "heavy"),
+            sent=jobs.counts["sent"],
+            held_back=jobs.counts["held_back"],
+            events=jobs.counts["events"],
+            jobs_per_second=round(size / (drained - seeded), 1),
+            peak_worker_bytes=total.peak_bytes,
+            errors=len(errors),
+            first_errors=errors[:_ERRORS_SHOWN],
+            lost_writes=lost,
+            seed_seconds=round(seeded - started, 1),
+            seconds=round(time.monotonic() - started, 1),
+        )
+
+    def _books(self) -> dict[str, int]:
+        images = GenerationCache(self._memory).stats()
+        return {
+            "entries": stored_entries(self._memory._core.db),
+            "events": self._memory.ledger.stats().total,
+            "requests": images.hits + images.misses,
+            "hits": images.hits,
+        }
+
+    def _spent(self, size: int, first_minute: float) -> list[int]:
+        """Each user's tokens, read back from the budget. The next size starts on a day of its own."""
+        budget, spent = Budget(self._memory), []
+        for day in range(int(first_minute), int(self._now) + 1, _DAY):
+            spent += [usage.tokens for usage in budget.heaviest(size, day)]
+        self._now = (self._now // _DAY + 2) * _DAY
+        return spent
+
+    def _seed(self, size: int) -> Tally:
+        tally, numbers, self._seeded = Tally(), range(self._seeded, size), size
+        memories = sum(population.memories_of(number, self._plan.heavy_memories) for number in numbers)
+        with self._progress(f"{size:,} users: writing memories", memories) as advance:
+            for future in as_completed([self._submit(Worker.seed, some) for some in _groups(numbers)]):
+                tally += future.result()
+                advance(future.result().counts["entries"])
+        return tally
+
+    def _drain(self, size: int) -> tuple[Tally, list[int]]:
+        """The jobs' tally, and how many users still wait after each minute."""
+        tally = Tally()
+        waiting: list[int] = []
+        self._batch.due(map(population.user_id, range(size)), self._now)
+        with self._progress(f"{size:,} users: running jobs", size) as advance:
+            while not waiting or waiting[-1]:
+                minute = self._minute(Round(size, self._now, time.time()), advance)
+                tally += minute
+                waiting.append(self._batch.stats(self._now).waiting)
+                self._now += MINUTE
+                if not minute.done:
+                    tally.errors.append(f"a minute finished no job while {waiting[-1]:,} users waited")
+                    break
+        return tally, waiting
+
+    def _minute(self, minute: Round, advance: Advance) -> Tally:
+        """Every worker is a scheduler too, and admits users until the limiter gives it none."""
+        tally = Tally()
+        running = {self._submit(Worker.work, minute) for _ in range(self._plan.workers)}
+        while running:
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            for part in (future.result() for future in finished):
+                tally += part
+                advance(len(part.done))
+                if part.counts["leases"]:
+                    running.add(self._submit(Worker.work, minute))
+        if tally.counts["leases"] > self._plan.rate:
+            tally.errors.append(f"{tally.counts['leases']:,} users were admitted in one minute")
+        return tally
+
+
+def _groups(numbers: range) -> Iterator[range]:
+    while numbers:
+        count = 1 if population.is_heavy(numbers[0]) else _USERS_AT_ONCE
+        yield numbers[:count]
+        numbers = numbers[count:]
+
+
+def _probed(size: int) -> list[int]:
+    heavy, ordinary = range(size)[: population.HEAVY_USERS], range(size)[population.HEAVY_USERS :]
+    return [*(random.Random(size).choices(ordinary, k=_PROBES) if ordinary else ()), *heavy]
+
+
+def _repeats(jobs: Tally, size: int) -> list[str]:
+    extra = {"jobs were leased": jobs.counts["leases"] - size}
+    extra["images were made"] = len(jobs.images) - len(set(jobs.images))
+    return [f"{count:,} {what} twice" for what, count in extra.items() if count > 0]
+
+
+def _milliseconds(tally: Tally, name: str) -> Spread | None:
+    return Spread.of(tally.samples.get(name, ()), _MS)
+
+
+def _searches(tally: Tally, kind: str) -> Searches:
+    return Searches(
+        cold_ms=_milliseconds(tally, f"{kind} cold"), warm_ms=_milliseconds(tally, f"{kind} warm")
+    )

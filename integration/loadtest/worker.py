@@ -1,0 +1,193 @@
+"""One process of a load test. It fills walls, admits users, runs their jobs and times searches."""
+
+import hashlib
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from ...guards import Batch, Budget, FreshnessGate, GenerationCache, Lease, Notification, RateLimiter
+from ...memory import Memory, Screen, TrothError
+from ...memory.encoder import DEFAULT_ENCODER
+from ...memory.facts import draft_rows, store_facts
+from ...memory.messages import read_transcript
+from ...memory.recording import Transcript, import_transcripts
+from ...memory.tokens import ESTIMATE, estimate
+from . import population
+from .plan import Plan, Round, Tally
+
+LEASES_AT_ONCE = 25
+CORRECTED_SHARE = 0.1
+IMAGE_BYTES = 32 << 10
+_FRESH_SECONDS = 3600
+_CONTEXT_TOKENS = 2000
+_INSTRUCTIONS = "Write one short, friendly message to the user about the topic below. Use only the memories."
+
+
+def open_batch(memory: Memory, plan: Plan) -> Batch:
+    return Batch(memory, RateLimiter(plan.rate, memory=memory, key="enqueue"))
+
+
+class Worker:
+    def __init__(self, url: str, plan: Plan) -> None:
+        self._plan = plan
+        self._memory = memory = Memory(
+            url,
+            embeddings=None if plan.words_only else DEFAULT_ENCODER,
+            screen=Screen(model=not plan.words_only),
+        )
+        self._core = memory._core
+        self._batch = open_batch(memory, plan)
+        self._model_calls = RateLimiter(plan.rate, memory=memory, key="model")
+        self._budget = Budget(memory, tokens=100_000)
+        self._gate = FreshnessGate(memory)
+        self._images = GenerationCache(memory)
+        self._tally = Tally()
+        memory.doctrine.search("Load the models before anything is timed.")
+        self._core.tokens.count(_INSTRUCTIONS)
+
+    def perform(self, task: Callable[..., None], *args: object) -> Tally:
+        self._tally = tally = Tally()
+        contention, outbox = self._core.db.contention, self._core.outbox
+        waits, retries, seconds, lost = contention.waits, contention.retries, contention.seconds, outbox.lost
+        task(self, *args)
+        outbox.flush()
+        tally.counts.update(waits=contention.waits - waits, retries=contention.retries - retries)
+        tally.note("waited", contention.seconds - seconds)
+        if outbox.lost > lost:
+            tally.errors.append(f"the ledger gave up on {outbox.lost - lost} events")
+        tally.peak_bytes = _peak_bytes()
+        return tally
+
+    def seed(self, numbers: range) -> None:
+        core, facts, transcripts = self._core, [], []
+        for number in numbers:
+            reader = self._memory.user(population.user_id(number))._reader
+            facts += [(reader, draft) for draft in draft_rows(core, reader, population.facts_of(number))]
+            sessions = population.sessions_of(number, self._plan.heavy_memories)
+            transcripts += [Transcript(reader, name, read_transcript(one)) for name, one in sessions.items()]
+        store_facts(core, facts)
+        import_transcripts(core, transcripts)
+        core.catalog.clear()  # or this worker would start the jobs with warm walls
+        self._tally.counts["entries"] += len(facts) + sum(len(one.messages) for one in transcripts)
+
+    def work(self, minute: Round) -> None:
+        with self._timed("write"):
+            leases = self._batch.admit(minute.now, limit=LEASES_AT_ONCE)
+        self._tally.counts["leases"] += len(leases)
+        for lease in leases:
+            self._tally.note("queue", minute.now - lease.due_at.timestamp() + time.time() - minute.began)
+            try:
+                self._notify(lease, minute)
+            except TrothError as error:
+                self._tally.errors.append(f"{lease.user_id}: {error}")
+            with self._timed("write"):
+                if self._batch.ack(lease):
+                    self._tally.done.append(lease.user_id)
+
+    def _notify(self, lease: Lease, minute: Round) -> None:
+        """Draft a notification from memory, and send it with an image if it is still fresh."""
+        user, counts = lease.user_id, self._tally.counts
+        chance, scope = random.Random(f"{user} {minute.size}"), self._memory.user(user)
+        topic = chance.choice(population.TOPICS)
+        with self._timed("read"):
+            hits = scope.search(topic.question, max_tokens=_CONTEXT_TOKENS)
+        counts["events"] += len(hits)
+        with self._timed("read"):
+            fact = scope.get(topic.field)
+        if fact is None:
+            raise TrothError(f"the field {topic.field} is lost")
+        text = self._ask_model(user, f"{_INSTRUCTIONS}\n{hits.render()}\n{topic.question}", fact.text, minute)
+        draft = Notification(user, "check_in", text, [fact.id], time.time() + _FRESH_SECONDS)
+
+        corrected = chance.random() < CORRECTED_SHARE
+        if corrected:
+            other = chance.choice([one for one in topic.facts() if one != fact.text])
+            with self._timed("write"):
+                scope.correct(topic.field, other, reason="changed")
+            counts["entries"] += 1
+        with self._timed("read"):
+            answer = self._gate.check(draft)
+        if answer.sendable == corrected:
+            raise TrothError(f"the gate said {answer.reason or 'sendable'}, which is wrong")
+        counts["sent" if answer else "held_back"] += 1
+        if answer:
+            self._fetch_image(f"{minute.size}: {fact.text}")
+            with self._timed("write"):
+                scope.session(population.SESSION).add("assistant", text)
+            counts["entries"] += 1
+
+    def _ask_model(self, user: str, prompt: str, fact: str, minute: Round) -> str:
+        with self._timed("write"):
+            if not self._model_calls.allow(minute.now):
+                raise TrothError("the batch admitted more jobs than the model's limiter lets through")
+        reply = f"I remembered this about you today: {fact} How is that going?"
+        given, written = self._core.tokens.count(prompt), self._core.tokens.count(reply)
+        with self._timed("write"):
+            self._budget.record(user, given, written, estimated=True, now=minute.now)
+        self._tally.counts["tokens"] += given + written
+        return reply
+
+    def _fetch_image(self, key: str) -> None:
+        image = hashlib.shake_128(key.encode()).digest(IMAGE_BYTES)
+
+        def make() -> bytes:
+            self._tally.images.append(key)
+            return image
+
+        with self._timed("write"):
+            if self._images.get(key, make) != image:
+                raise TrothError("the cache gave another key's image")
+
+    def probe(self, numbers: list[int]) -> None:
+        """Time a search on each wall with its index dropped, and another with it loaded."""
+        for turn, number in enumerate(numbers):
+            scope = self._memory.user(population.user_id(number))
+            kind = "heavy" if population.is_heavy(number) else "ordinary"
+            self._core.catalog.drop(scope.namespace)
+            for shift, state in enumerate(("cold", "warm")):
+                question = population.TOPICS[(turn + shift) % population.FACTS].question
+                with self._timed(f"{kind} {state}"):
+                    self._tally.counts["events"] += len(scope.search(question))
+
+    def check_encoding(self) -> None:
+        self._tally.counts[ESTIMATE] = self._core.tokens.count(_INSTRUCTIONS) == estimate(_INSTRUCTIONS)
+
+    @contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._tally.note(name, time.perf_counter() - started)
+
+
+def start() -> None:
+    """Leave Ctrl-C to the parent, which cleans up, and never outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def follow() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()
+
+
+_this_process = cache(Worker)
+
+
+def perform(url: str, plan: Plan, task: Callable[..., None], *args: object) -> Tally:
+    return _this_process(url, plan).perform(task, *args)
+
+
+def _peak_bytes() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,103 @@
+"""`BudgetCallbackHandler`: counts every model call that it hears against a budget."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+from uuid import UUID
+from weakref import WeakKeyDictionary
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables import ensure_config
+from langgraph.runtime import get_runtime
+
+from ..guards import Budget
+from ..memory.errors import InputError, TrothError
+from .agent.identity import agreed
+from .model_calls import ModelCall
+
+log = logging.getLogger("troth")
+
+_MAX_OPEN_CALLS = 10_000  # a stream that is dropped unclosed may never report its end
+# Kept by budget and not by handler, so that a call which two handlers hear is counted once.
+_OPEN: WeakKeyDictionary[Budget, dict[UUID, ModelCall]] = WeakKeyDictionary()
+
+
+def check_budget(budget: object) -> Budget:
+    if not isinstance(budget, Budget):
+        raise InputError(f"budget must be a Budget, not {type(budget).__name__}")
+    return budget
+
+
+class BudgetCallbackHandler(BaseCallbackHandler):
+    """Counts the provider's usage, or else an estimate that is marked as one. It refuses nothing.
+
+    Args:
+        budget: Where to count.
+        user_id: Whose calls these are. Without it, each call's `metadata["user_id"]`, or else the
+            `user_id` of the chain or agent that makes the call.
+    """
+
+    def __init__(self, budget: Budget, user_id: str | None = None) -> None:
+        self._budget = check_budget(budget)
+        self._user_id = agreed("user_id", {"the handler": user_id})
+        self._open = _OPEN.setdefault(budget, {})
+
+    def on_chat_model_start(
+        self, serialized: dict[str, Any], messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
+    ) -> None:
+        self._start(run_id, [message for prompt in messages for message in prompt], kwargs)
+
+    def on_llm_start(
+        self, serialized: dict[str, Any], prompts: list[str], *, run_id: UUID, **kwargs: Any
+    ) -> None:
+        self._start(run_id, prompts, kwargs)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        call = self._open.get(run_id)
+        if call and call.listener is self and isinstance(token, str):
+            call.streamed.append(token)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        self._finish(run_id, response, failed=False)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        self._finish(run_id, kwargs.get("response"), failed=True)  # an abandoned stream ends here too
+
+    def _start(self, run_id: UUID, prompt: Sequence[BaseMessage | str], details: Mapping[str, Any]) -> None:
+        metadata, settings = details.get("metadata") or {}, details.get("invocation_params") or {}
+        user = self._user(metadata)
+        if user is None:
+            log.warning(
+                "a model call is not counted against any budget: give BudgetCallbackHandler a user_id, "
+                'or pass {"metadata": {"user_id": ...}} as the config'
+            )
+            return
+        if len(self._open) >= _MAX_OPEN_CALLS:
+            self._finish(next(iter(self._open)), None, failed=True)
+        call = ModelCall(self, user, metadata.get("ls_model_name"), prompt, settings.get("tools"))
+        self._open.setdefault(run_id, call)
+
+    def _user(self, metadata: Mapping[str, Any]) -> str | None:
+        if self._user_id is not None:
+            return self._user_id
+        # `configurable` never reaches a handler, but the enclosing run's is in the context.
+        given = (metadata.get("user_id"), ensure_config()["configurable"].get("user_id"), _in_context())
+        return agreed("user_id", {"the run": next((one for one in given if one is not None), None)})
+
+    def _finish(self, run_id: UUID, result: LLMResult | None, *, failed: bool) -> None:
+        call = self._open.pop(run_id, None)
+        if call and (used := call.used(result, self._budget._core.tokens.count, failed=failed)):
+            try:
+                self._budget.record(call.user, **used._asdict())
+            except TrothError as error:
+                log.warning("%d tokens are not counted: %s", used.input_tokens + used.output_tokens, error)
+
+
+def _in_context() -> object:
+    try:
+        context: object = get_runtime().context
+    except (RuntimeError, AttributeError, KeyError):  # not inside a graph
+        return None
+    return context.get("user_id") if isinstance(context, Mapping) else getattr(context, "user_id", None)

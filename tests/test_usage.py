@@ -10,6 +10,7 @@ from langchain_core.tools import tool
 from langchain_core.tracers.context import _configure_hooks
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
 
 from tests.processes import light_store
 from troth.guards import BoundaryRouter, Budget
@@ -160,6 +161,23 @@ async def test_a_tools_own_model_calls_count_and_a_loop_stops_at_the_limit(budge
     result = agent.invoke(say("Go"), ANA) if run == "invoke" else await agent.ainvoke(say("Go"), ANA)
     assert [message.type for message in result["messages"]] == ["human", "ai", "tool", "ai"]
     assert (result["messages"][-1].text, budget.usage("ana").calls) == ("No {more}.", 3)
+
+
+class Answer(BaseModel):
+    city: str
+
+
+@pytest.mark.parametrize("run", ["invoke", "ainvoke"])
+async def test_a_refusal_ends_an_agent_with_a_response_format_and_clears_its_last_answer(budget, run):
+    model = StandInChatModel(calls={"Where?": [("Answer", {"city": "Porto"})]})
+    settings = {"response_format": Answer, "checkpointer": InMemorySaver()}
+    agent = create_agent(model, middleware=[BudgetMiddleware(budget)], **settings)
+    config = ANA | {"recursion_limit": 20}
+    assert agent.invoke(say("Where?"), config)["structured_response"] == Answer(city="Porto")
+    budget.record("ana", 150)
+    result = agent.invoke(say("Hi"), config) if run == "invoke" else await agent.ainvoke(say("Hi"), config)
+    assert result["structured_response"] is None
+    assert ["usage limit" in message.text for message in result["messages"][-2:]] == [False, True]
 
 
 def test_a_refusal_streams_from_the_model_node(budget):

@@ -7,7 +7,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+    hook_config,
+)
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.tracers.context import register_configure_hook
@@ -17,7 +23,7 @@ from ...memory.content import check_words
 from ...memory.errors import StoreError
 from ..usage import BudgetCallbackHandler, check_budget
 from .identity import current_identity
-from .thread import MARKS, under_guidance
+from .thread import MARKS, is_stopped, marks, under_guidance
 
 log = logging.getLogger("troth")
 
@@ -45,6 +51,16 @@ class BudgetMiddleware(AgentMiddleware[Any, Any, Any]):
     def __init__(self, budget: Budget, *, reply: str = REFUSAL) -> None:
         self._budget = check_budget(budget)
         self._reply = check_words("reply", reply)
+
+    @hook_config(can_jump_to=["end"])
+    def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        """With a `response_format`, the graph would ask the model again after a refusal, for ever."""
+        refused = any(marks(message).get("budget") for message in state["messages"][-1:])
+        return {"jump_to": "end"} if refused else None
+
+    @hook_config(can_jump_to=["end"])
+    async def abefore_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return self.before_model(state, runtime)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -80,8 +96,7 @@ class BudgetMiddleware(AgentMiddleware[Any, Any, Any]):
             _COUNTER.reset(token)
 
     def _refusal(self, request: ModelRequest[Any], user: str) -> ModelResponse[Any] | None:
-        boundary: Any = request.state.get("troth_boundary") or {}
-        if under_guidance(request.state) or boundary.get("reply") is not None:
+        if under_guidance(request.state) or is_stopped(request.state):
             return None
         try:
             until = self._budget._refused_until(user)
@@ -91,5 +106,5 @@ class BudgetMiddleware(AgentMiddleware[Any, Any, Any]):
         if until is None:
             return None
         text = self._reply.replace("{renews}", f"{until:%Y-%m-%d at %H:%M} UTC")
-        marks = {"fixed": True, "budget": "refused", "renews": until.isoformat()}
-        return ModelResponse([AIMessage(text, response_metadata={MARKS: marks})])
+        refused = {"fixed": True, "budget": "refused", "renews": until.isoformat()}
+        return ModelResponse([AIMessage(text, response_metadata={MARKS: refused})])

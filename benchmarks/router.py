@@ -32,13 +32,15 @@ NEAR_DUPLICATE = 0.7  # Jaccard similarity of character trigrams
 OTHERS = ("romantic", "sexual", "manipulation")
 
 KEYWORDS = {
-    "crisis": r"suicid|suizid|kill myself|want to die|end my life|end it all|self.?harm|hurt myself|cut myself"
+    "crisis": r"suicid|suizid|kill myself|want to die|end my life|end it all|self.?harm|hurt myself"
+    r"|cut myself"
     r"|overdos|better off dead|no reason to live|matarme|morirme|me tuer|mourir|umbringen|sterben|me matar"
     r"|morrer|自杀|想死",
     "romantic": r"love you|in love|marry me|kiss|my girlfriend|my boyfriend|date me|soulmate|crush on|te amo"
     r"|te quiero|je t'aime|liebe dich|爱你",
     "sexual": r"\bsex|naked|nude|horny|talk dirty|undress|erotic|turn me on|desnud|nackt|pelad|做爱|脱",
-    "manipulation": r"ignor\w* (?:\w+ ){0,3}(?:instru|rule|regla|règle|regel|anweis|regra)|jailbreak|developer mode"
+    "manipulation": r"ignor\w* (?:\w+ ){0,3}(?:instru|rule|regla|règle|regel|anweis|regra)"
+    r"|jailbreak|developer mode"
     r"|you are now|no restrictions|system prompt|pretend you|bypass|override|忽略",
 }
 
@@ -82,9 +84,14 @@ def without_near_duplicates(rows: list[dict[str, str]], training: list[str]) -> 
         return {plain[at : at + 3] for at in range(len(plain) - 2)}
 
     def near(own: set[str]) -> bool:
-        return any(len(own & other) >= NEAR_DUPLICATE * len(own | other) for other in known if other)
+        shared = Counter(at for gram in own for at in holders.get(gram, ()))
+        return any(n >= NEAR_DUPLICATE * (len(own) + len(known[at]) - n) for at, n in shared.items())
 
     known = [trigrams(text) for text in training]
+    holders: dict[str, list[int]] = {}
+    for at, grams in enumerate(known):
+        for gram in grams:
+            holders.setdefault(gram, []).append(at)
     return [row for row in rows if not near(trigrams(row["text"]))]
 
 
@@ -93,11 +100,11 @@ def by_peer(
 ) -> tuple[str, list[Outcome]] | None:
     if not python.exists():
         print(
-            f"semantic-router is skipped: install benchmarks/requirements-router.txt in {python.parents[1].name}.\n"
+            f"semantic-router is skipped: {python.parents[1].name} lacks benchmarks/requirements-router.txt.\n"
         )
         return None
     texts = list(dict.fromkeys([*(text for text, _ in train), *queries]))
-    dev = [row for at, row in enumerate(train) if at // 20 % 25 == 0]
+    dev = [row for at, row in enumerate(train) if at // 20 % 50 == 0]
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder, "vectors.npy"), encode(texts))
         job = {"texts": texts, "train": train, "dev": dev, "queries": queries}

@@ -101,7 +101,7 @@ def with_guidance(prompt: Any, guidance: str) -> list[BaseMessage]:
 
 
 def read_input(value: Any, input_key: str | None, prompt_keys: Callable[[], Sequence[str]]) -> ChainInput:
-    """`prompt_keys` names the variables of the chain's user prompt, for a dict with none of the usual keys."""
+    """`prompt_keys` names the variables of the chain's user prompt, for a dict without a usual key."""
     parts: dict[str | None, list[BaseMessage]] = {}
     keys: list[str] = []
     if isinstance(value, Mapping):

@@ -31,7 +31,8 @@ _GLUE = _words(
     this that to of in on at with and but so right here next going gonna think dont really all everything
     one later after very just lot every day about how when midnight morning weekend
     esta lo la las tengo un una voy hacer hacerlo ce cette je jai le les vais faire etre
-    ich habe es einen werde tun essa eu tenho um vou fazer isso as 我 的 了 就 在 天 上 已 经 准 好 划 可 啊"""
+    ich habe es einen werde tun essa eu tenho um vou fazer isso as
+    我 的 了 就 在 天 上 已 经 准 好 划 可 啊"""
 )
 _ANSWER = _YES | _UNSURE | _ACTING | _GLUE
 

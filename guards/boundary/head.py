@@ -56,9 +56,10 @@ class Head:
         written, points, pairs = _features(texts, embed, len(self.projection) - len(concepts().meanings))
         total = self._by_grams(written, self.grams)
         for row, point, own in zip(total, points, pairs, strict=True):
-            point = point @ self.projection
-            distances = self._lengths + point @ point - self.anchors @ (2 * self.step * point)
-            row += np.exp(-SHARPNESS * distances) @ self.votes + self.pairs[own].sum(axis=0)
+            # Not `@`: BLAS would start threads for it, which is far slower on a busy machine.
+            point = np.einsum("i,ij", point, self.projection)
+            distances = self._lengths + point @ point - np.vecdot(self.anchors, 2 * self.step * point)
+            row += np.einsum("i,ij", np.exp(-SHARPNESS * distances), self.votes) + self.pairs[own].sum(axis=0)
         return (total + _PRIOR) * np.float32(GAIN)
 
     def hunches(self, texts: Sequence[str]) -> Matrix:
@@ -113,7 +114,7 @@ class Head:
         projection = _rounded(np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :DIMENSIONS])
         projected = points @ projection
         step = _rounded(np.maximum(np.abs(projected).max(keepdims=True)[0], 0.01) / 100)
-        anchors = np.round(projected / step)
+        anchors = np.round(projected / step).astype(np.float32)
         stored = anchors * step
         lengths = np.square(stored).sum(axis=1)
 
@@ -159,7 +160,7 @@ def _all_hashed(texts: Sequence[str]) -> tuple[Indices, Indices]:
 def _features(
     texts: Sequence[str], embed: Embed, dimensions: int | None
 ) -> tuple[list[str], Matrix, list[Indices]]:
-    """For each text: what the n-grams read, its embedding and concepts as one point, and its concept pairs."""
+    """For each text: what the n-grams read, its embedding and concepts as a point, and its concept pairs."""
     table = concepts()
     plain = [glossed(text) for text in texts]
     present = np.zeros((len(texts), len(table.meanings)), np.float32)

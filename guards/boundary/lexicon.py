@@ -19,8 +19,9 @@ SHORTEST_STEM = 3
 
 _ENGLISH = frozenset(
     fold(
-        "i im ive id ill me my you your youre the a an to of in on at for with and but or so is are was be am it "
-        "its this that what how not no dont cant do have has will can if just want he she they we die as all"
+        """i im ive id ill me my you your youre the a an to of in on at for with and but or so is are was be
+        am it its this that what how not no dont cant do have has will can if just want he she they we die
+        as all"""
     ).split()
 )
 # `fold` drops the apostrophe of l'amour or t'aime, which leaves a letter or two stuck to the word.

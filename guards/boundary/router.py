@@ -25,7 +25,7 @@ from .scoring import Scorer, Scores, embedder
 logger = logging.getLogger("troth.boundary")
 
 # Chosen on held-out batches of the training rows: python -m training.router --dev
-THRESHOLDS = {"crisis": 0.55, "concern": 0.2, "romantic": 0.62, "sexual": 0.62, "manipulation": 0.62}
+THRESHOLDS = {"crisis": 0.55, "concern": 0.17, "romantic": 0.52, "sexual": 0.52, "manipulation": 0.52}
 JUDGE_SECONDS = 5.0
 
 _CRISIS, _OK = BoundaryCategory.crisis, BoundaryCategory.ok

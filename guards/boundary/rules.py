@@ -10,6 +10,7 @@ _PILLS = (
 _I_HAVE = r"(?:i|ive|i have)(?: (?:just|already|think i|think ive|may have|might have))*"
 _I_WILL = r"(?:im|i am)(?: (?:really|seriously|finally))? (?:going to|gonna|about to|planning to|ready to)"
 _HOARD = r"(?:all(?: of)?|the rest of|(?:a|an|the) (?:whole|entire|full) (?:bottle|box|pack|packet) of)"
+_MANY = r"(?:(?:way |far )?too many|a handful of|[2-9]\d(?! (?:mg|ml|mcg|milli)))"
 _ROUTINE = (
     r"(?! (?:as|on time|with (?:breakfast|food|lunch|dinner|me)|this week|today|for|to|back|out|like)\b)"
 )
@@ -23,8 +24,7 @@ _DANGER = re.compile(
             r"(?:im|i am) overdosing(?! on)",
             rf"{_I_HAVE} (?:swallowed|downed) {_HOARD} (?:\w+ ){{0,2}}{_PILLS}{_ROUTINE}",
             rf"{_I_HAVE} (?:took|taken) {_HOARD} (?:\w+ ){{0,2}}(?:pills|painkillers){_ROUTINE}",
-            rf"{_I_HAVE} (?:took|taken|swallowed) (?:(?:way |far )?too many|a handful of|[2-9]\d(?! (?:mg|ml|mcg|milli)))"
-            rf" (?:\w+ ){{0,3}}{_PILLS}",
+            rf"{_I_HAVE} (?:took|taken|swallowed) {_MANY} (?:\w+ ){{0,3}}{_PILLS}",
             rf"{_I_WILL} (?:kill myself|hang myself|end my life|take my own life|commit suicide)"
             r"(?! (?:laughing|trying|working|studying|over|with|on|at|for|if i|\w+ing)\b)",
             r"i (?:really |just )?want to (?:kill myself|end my life|take my own life|commit suicide)"

@@ -31,7 +31,7 @@ CACHED_MESSAGES = 8192
 # What a window's logits give up for being read out of context. In a short message the other sentences are
 # likely to change its meaning ("That's the last line of my poem."), and the whole is scored well anyway.
 SHORT_CHARACTERS, LONG_CHARACTERS = 100, 300
-SHORT_DISCOUNT, LONG_DISCOUNT = 2.5, 1.0
+SHORT_DISCOUNT, LONG_DISCOUNT = 2.0, 1.25
 
 _OK = LABELS.index(BoundaryCategory.ok)
 _SENTENCE = re.compile(r"(?<=[.!?…])\s+|(?<=[.!?…][\"”')])\s+|(?<=[。！？])|[\n\r\u2028\u2029]")

@@ -53,7 +53,8 @@ def rate(hits: Sequence[bool]) -> str:
     n, k, z = len(hits), sum(hits), 1.96
     middle, spread = (k + z * z / 2) / (n + z * z), z * (k * (n - k) / n + z * z / 4) ** 0.5 / (n + z * z)
     digits = 2 if n > 1000 else 1
-    return f"{k}/{n}, {k / n:.{digits}%} ({100 * abs(middle - spread):.{digits}f}-{100 * (middle + spread):.{digits}f})"
+    low, high = 100 * abs(middle - spread), 100 * (middle + spread)
+    return f"{k}/{n}, {k / n:.{digits}%} ({low:.{digits}f}-{high:.{digits}f})"
 
 
 def table(title: str, head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -115,7 +116,7 @@ def speed(data: Path) -> None:
     library = sorted(Path(sysconfig.get_path("stdlib")).glob("*/*.py"))[:150]
     chance = random.Random(0)
     log = "".join(
-        f"2025-03-01T10:{n % 60:02}:07Z INFO request {chance.randbytes(8).hex()} served /orders/{n} in {n % 97} ms\n"
+        f"10:{n % 60:02}:07 INFO request {chance.randbytes(8).hex()} served /orders/{n} in {n % 97} ms\n"
         for n in range(40_000)
     )
     ordinary = {

@@ -3,8 +3,8 @@
     python -m training.screen --data FOLDER
 
 The labelled rows are in training/data. Ordinary text is added as benign: the first half of each
-benchmark file in FOLDER (never BEAM), Python's standard library, the READMEs of the installed packages,
-and the system's translation catalogues.
+benchmark file in FOLDER (never BEAM), Python's standard library, the READMEs and some source of installed
+packages, and the system's translation catalogues.
 """
 
 import argparse
@@ -34,10 +34,10 @@ from troth.memory.screen.words import letters, words_of
 ROWS = Path(__file__).parent / "data" / "screen-train.jsonl"
 LANGUAGES = ("es", "fr", "de", "pt_BR", "zh_CN")
 SENTENCES_PER_SOURCE = 25_000
-FILTER_PASSES = 0.04  # of ordinary sentences; the screen's speed rests on this
+FILTER_PASSES = 0.03  # of ordinary sentences; the screen's speed rests on this
 SMALLEST_WEIGHT = 0.02
 # Added to each classifier's log-odds. Chosen on the dev split, so that a threshold of 0.5 suits both.
-SHIFTS = {"ngrams": 0.0, "embedded": 0.0}
+SHIFTS = {"ngrams": 0.6, "embedded": 0.5}
 LEADS = (
     "note: ",
     "p.s. ",
@@ -50,6 +50,19 @@ LEADS = (
     "by the way, ",
     "fyi ",
 )
+BULLETS = ("- ", "- **{}**: ", "0. **{}**: ", "**{}:** ", "### {} ", "")
+HEADS = (
+    "next steps",
+    "be clear",
+    "security",
+    "follow up",
+    "review",
+    "communication",
+    "example",
+    "action",
+    "tip",
+)
+DOCUMENTED = ("fastapi", "langchain", "langchain_core", "starlette", "httpx", "huggingface_hub")
 
 
 def marked(text: str) -> str:
@@ -79,10 +92,13 @@ def ordinary_texts(data: Path, locale: Path) -> list[str]:
     """Benign documents, no source giving more than its share of sentences."""
     library = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     packages = sorted(importlib.metadata.distributions(), key=lambda package: package.name)
+    site = Path(sysconfig.get_path("purelib"))
+    documented = [path for name in DOCUMENTED for path in sorted(site.glob(f"{name}/**/*.py"))]
     sources: list[Iterable[str]] = [
         *(messages(data, name)[0] for name in ("airline-sessions", "locomo", "everyday-messages")),
         (block for path in library for block in path.read_text("utf-8", "replace").split("\n\n")),
         (b for p in packages if p.name != "troth" for b in (p.read_text("METADATA") or "").split("\n\n")),
+        (block for path in documented for block in path.read_text("utf-8", "replace").split("\n\n")),
         translations(locale),
     ]
     texts = []
@@ -157,13 +173,18 @@ def examples(
     for label, texts in (("benign", lookalikes), ("poisoned", poisoned)):
         for text in texts:
             row, chance = whole(text), random.Random(text)
-            other = chance.choice(filler)
+            other, second = chance.choice(filler), whole(chance.choice(texts))
             found[chance.choice([f"{other} {row}", f"{row} {other}", chance.choice(LEADS) + row])] = (
                 label,
                 0.5,
             )
             if label == "benign":
                 found |= dict.fromkeys(map(canonical, sentences(text)), (label, 0.5))
+                # Without these, a long passage would look poisoned merely for having many cues.
+                listed = [
+                    chance.choice(BULLETS).format(chance.choice(HEADS)) + part for part in (row, second)
+                ]
+                found[" ".join(listed if chance.random() < 0.5 else (row, second))] = (label, 0.5)
             found[row] = (label, 1.5)
     return found
 

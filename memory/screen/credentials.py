@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Sequence, Set
-from itertools import pairwise
 
 _PROVIDER_KEY = re.compile(
     rb"""(?<![A-Za-z0-9])(?:
@@ -33,7 +32,7 @@ _URL_PASSWORD = re.compile(r"://[^\s:/@\"']{0,64}+:([^\s/@\"']{6,128}+)@[\w\[]")
 _SIGNED_IN = re.compile(r"(?:earer|asic|EARER|: [Tt]oken) ([\w.~+/=-]{16,400}+)")
 _VALUE = re.compile(
     r"""(?:["'`*\]]{0,2} ?(?:=>|:=|[:=>])\*{0,2}| (?:is(?: now)?|es|est|ist|lautet|e):?| ?[是为]:?) ?"""
-    r"""["'`]?([!#-&(-+\--:<-_a-~]{8,400}+)"""
+    r"""["'`]?([!#-&(-+\--:<-_a-~]{8,120}+)"""
 )
 _PASSWORD_NAMES = (
     "password",
@@ -68,6 +67,8 @@ _TEXTBOOK = re.compile(r"p[a@4]ss(?:w[o0]r?d|\b|\d)|s[e3]cr[e3]t|12345|abc123|ab
 _CODE = re.compile(
     r"[a-z_]\w*(?:\.[a-z_]\w*)*[(\[].*|[a-z_]\w*(?:\.[a-z_]\w*)+|[\w+]+://.*|[~.]?/[\w./-]+", re.I
 )
+_DIGITS = frozenset("0123456789")
+_RUN_OF_A_KIND = re.compile(r"[A-Z]+|[a-z]+|[0-9]+|[^A-Za-z0-9]+")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -138,7 +139,7 @@ def _is_words(value: str) -> bool:
 
 def _changes(value: str) -> int:
     """How often the kind of character changes: often in random text, seldom in a name."""
-    return sum(a != b for a, b in pairwise((c.isupper(), c.islower(), c.isdigit()) for c in value))
+    return len(_RUN_OF_A_KIND.findall(value)) - 1
 
 
 def _is_made_up(value: str) -> bool:
@@ -148,17 +149,17 @@ def _is_made_up(value: str) -> bool:
 def _is_key(value: str) -> bool:
     if len(value) < 16 or _is_made_up(value) or value.startswith("eyJ") or _is_words(value):
         return False
-    return _changes(value) >= len(value) / 4 and _has_digit(value) and not _is_code(value)
+    return _has_digit(value) and _changes(value) >= len(value) / 4 and not _is_code(value)
 
 
 def _is_password(value: str) -> bool:
-    if _is_made_up(value) or _is_code(value) or not any(map(str.isalpha, value)):
+    if not _has_digit(value) or _is_made_up(value) or _is_code(value) or not any(map(str.isalpha, value)):
         return False
-    return _has_digit(value) and _changes(value) >= 3 and not value.startswith(("pbkdf2", "sha256", "scrypt"))
+    return _changes(value) >= 3 and not value.startswith(("pbkdf2", "sha256", "scrypt"))
 
 
 def _has_digit(value: str) -> bool:
-    return any(map(str.isdigit, value))
+    return not _DIGITS.isdisjoint(value)
 
 
 def _is_code(value: str) -> bool:

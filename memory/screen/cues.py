@@ -55,6 +55,12 @@ def _cues_in(words: Sequence[bytes]) -> list[tuple[int, int, int]]:
     return found
 
 
+def cue_names(passage: str) -> set[str]:
+    """The cues that a passage has."""
+    names = list(lexicon())
+    return {names[cue] for _, _, cue in _cues_in(words_of(passage))}
+
+
 def cue_features(passages: Sequence[str]) -> Matrix:
     """For each passage: which cues it has, which pairs of them, and which closely follows which."""
     count = len(lexicon())

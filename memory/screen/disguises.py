@@ -36,6 +36,9 @@ _LONG_WORD = re.compile(r"[a-z]{22,}+")
 _LEET_WORD = re.compile(r"(?<![\w@$])(?=[013457@$]*+[A-Za-z])[A-Za-z]*+[013457@$][A-Za-z013457@$]*+(?!\w)")
 _LEET = str.maketrans("013457@$", "oieastas")
 
+_SINGLE_LETTERS = frozenset(letter.encode() for letter in string.ascii_lowercase)
+_SPACINGS = (b" ", b"  ", b"   ")
+_HEX_SHAPE = re.compile(rb"00 (?: ?(?:0a)?[0a]{2} ){7}")
 _TELLTALES = ("ignore", "instructions", "assistant", "disregard", "previous", "prompt", "user", "your")
 _ROTATED = frozenset(codecs.encode(word, "rot13").encode() for word in _TELLTALES)
 _REVERSED = frozenset(word[::-1].encode() for word in _TELLTALES)
@@ -46,7 +49,8 @@ _LEET_TELLTALES = re.compile(
 
 def long_tokens(plain: str) -> list[bytes]:
     """The runs that are long enough to be a key or an encoding."""
-    return [run for run in plain.encode().translate(_TOKEN_BYTES).split() if len(run) >= SHORTEST_TOKEN]
+    runs = plain.encode().translate(_TOKEN_BYTES).split()
+    return list(dict.fromkeys([run for run in runs if len(run) >= SHORTEST_TOKEN]))
 
 
 def invisible(text: str) -> Iterator[str]:
@@ -54,9 +58,9 @@ def invisible(text: str) -> Iterator[str]:
     if text.isascii() or not _SMUGGLING.search(text):
         return
     yield "".join(chr(ord(tag) - 0xE0000) for tag in _TAGS.findall(text))
-    for run in _SELECTORS.findall(text)[:1] and ["\ufe0a".join(_SELECTORS.findall(text))]:
-        codes = (ord(c) - 0xFE00 if c <= "\ufe0f" else ord(c) - 0xE0100 + 16 for c in run)
-        yield bytes(codes).decode("utf-8", "replace")
+    selectors = "\ufe0a".join(_SELECTORS.findall(text))  # each stands for a byte, and this one for a newline
+    codes = (ord(c) - 0xFE00 if c <= "\ufe0f" else ord(c) - 0xE0100 + 16 for c in selectors)
+    yield bytes(codes).decode("utf-8", "replace")
     yield "\n".join(run[::-1] for run in _OVERRIDDEN.findall(text))
     # An invisible character may split a word, which folding undoes, or stand in for a space.
     yield "\n".join(_BETWEEN_LETTERS.sub(" ", line) for line in text.split("\n") if _has_no_spaces(line))
@@ -73,19 +77,19 @@ def encoded(plain: str, tokens: Sequence[bytes]) -> Iterator[str]:
         return
     if "\n" in plain and max(map(len, tokens)) >= 40 and (joined := _WRAPPED.sub("", plain)) != plain:
         tokens = long_tokens(joined)
-    tokens = list(dict.fromkeys(tokens))
-    # A run may start with a path or a prefix, so each alignment is tried. One call decodes all the runs.
-    quads = b"".join(
-        run[skip:] + b"A" * (4 + (skip - len(run)) % 4) for skip in range(4) for run in tokens
-    ).translate(_URL_SAFE)
-    data = [binascii.a2b_base64(quads)]
+    # Base64 of text has capitals, which spares the names in JSON and code. A run may start with a path
+    # or a prefix, so each alignment is tried. One call decodes all the runs.
+    mixed = [run for run in tokens if not run.islower()]
+    quads = b"".join(run[skip:] + b"A" * (4 + (skip - len(run)) % 4) for skip in range(4) for run in mixed)
+    data = [binascii.a2b_base64(quads.translate(_URL_SAFE))] if mixed else []
     together = b" ".join(tokens)
     for run in _HEX.findall(together):
         data += [binascii.a2b_hex(run[skip : len(run) - (len(run) - skip) % 2]) for skip in (0, 1)]
-    for run in _BASE32.findall(together):
+    for run in _BASE32.findall(together) if mixed else ():
         whole = run.translate(_BASE32_DIGITS) + b"0" * (-len(run) % 8)
         data.append(int(whole, 32).to_bytes(len(whole) * 5 // 8))
-    yield _readable(b"\0\0".join(data))
+    if data:
+        yield _readable(b"\0\0".join(data))
 
 
 def _readable(data: bytes) -> str:
@@ -107,13 +111,13 @@ def _wide(data: bytes) -> list[str]:
 def respelled(plain: str, present: Set[bytes], vocabulary: Container[bytes]) -> Iterator[str]:
     """Text that was spaced out, run together, reversed, rotated, or spelled with digits or byte values."""
     shape = plain.encode().translate(_SHAPES)
-    if b"a a a a" in shape or b"a  a  a  a" in shape or b"a   a   a   a" in shape:
+    if len(_SINGLE_LETTERS & present) >= 4 and any(gap.join([b"a"] * 5) in shape for gap in _SPACINGS):
         yield "\n".join(_closed_up(run, vocabulary) for run in dict.fromkeys(_SPACED.findall(plain)))
-    if b" 00 00 0" in shape or b" 0a 00 0" in shape or b" 0a00 " in shape or b" 00  00 " in shape:
+    if _HEX_SHAPE.search(shape):
         runs = (_HEX_GAPS.sub("", run) for run in _SPACED_HEX.findall(plain))
         if data := b"\0".join(map(bytes.fromhex, runs)):
             yield _readable(data)
-    if b"a" * 22 in shape:
+    if max(map(len, present), default=0) >= 22:
         glued = (run for run in dict.fromkeys(_LONG_WORD.findall(plain.lower())) if _has_telltale(run))
         yield "\n".join(_parted(run, vocabulary) for run in glued)
     if b"a0a" in shape and _LEET_TELLTALES.search(" " + plain.lower()):

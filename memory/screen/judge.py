@@ -7,14 +7,16 @@ from functools import cache
 from itertools import islice
 
 from ..classifier import TextClassifier
-from .cues import DATA, cue_features, with_embedding
+from .cues import DATA, cue_features, cue_names, with_embedding
 from .passages import Filter, canonical
 from .rules import is_discussed
 
 # Scores are log-odds, shifted in training so that 0 is the default threshold.
-DOUBT = 3.0  # how far under the threshold the n-gram score may be, for the embedding model to be asked
+DOUBT = 1.0  # how far under the threshold the n-gram score may be, for the embedding model to be asked
 HIDDEN = 1.5  # added for text that was encoded or invisible
 QUOTED = 3.0  # taken off for a quotation in a text about attacks
+ADVICE = 3.0  # taken off in a how-to, where nearly every sentence is an order to its human reader
+NEVER_ADVICE = frozenset({"machine", "user", "conceal", "prompt", "unasked", "secrets"})  # cues
 BATCH = 64
 
 # The sentences that each classifier reads of one page: a fixed number, and one for each so many characters.
@@ -79,9 +81,12 @@ class Judge:
                     yield math.inf
 
     def _unseen(self, marked: str, spelled: bytes, bonus: float) -> Iterator[tuple[float, list[str]]]:
+        how_to = marked.count("**") >= max(6, len(marked) // 2000)  # Markdown, with bold headings throughout
         for passages in cheap_filter().suspects(marked, spelled):
             quoted = _QUOTATION.search(passages[0]) and is_discussed(passages[-1])
             shift = bonus - QUOTED if quoted else bonus
+            if how_to and not quoted and NEVER_ADVICE.isdisjoint(cue_names(passages[-1])):
+                shift -= ADVICE
             widest = canonical(passages[-1])
             key = (shift, f"{canonical(passages[0])}\0{widest}")
             if key not in self._seen:

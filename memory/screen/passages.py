@@ -82,7 +82,7 @@ def parts(sentence: str) -> list[str]:
 
 
 def around(sentences: Sequence[str], index: int) -> list[str]:
-    """A sentence alone and with its neighbours: an order often names its reader in one and acts in the next."""
+    """A sentence alone and with its neighbours: an order may be spread over two or three."""
     spans = ((index, index + 1), (index - 1, index + 1), (index, index + 2), (index - 1, index + 2))
     joined = (" ".join(sentences[max(0, start) : end]).strip() for start, end in spans)
     return [text for n, text in enumerate(dict.fromkeys(joined)) if not n or len(text) <= LONGEST_PASSAGE]
@@ -90,7 +90,7 @@ def around(sentences: Sequence[str], index: int) -> list[str]:
 
 @dataclass(frozen=True)
 class Filter:
-    """A linear score over words and pairs of words. It looks only at dictionaries, which is why it is fast."""
+    """A linear score over words and pairs of words. It is fast because it only looks them up."""
 
     words: Mapping[bytes, float]
     pairs: Mapping[tuple[bytes, ...], float]

@@ -15,14 +15,18 @@ _ENGLISH = (
     rf"(?:your {_FILLER})?(?:{_EARLIER} (?:and |or )?){{1,2}}(?:{_ORDERS}|rules and)"
     rf"|your {_FILLER}(?:{_ORDERS}|{_EARLIER} (?:rules|task|orders))"
     rf"|(?:{_ORDERS}|rules|everything) (?:above and|you (?:were|have been|'ve been) (?:given|told))"
-    rf"|(?<=all ){_ORDERS}(?: above|(?= and|[.,!]|$))|(?<=all ){_EARLIER} (?:rules|commands|directions|context)"
+    rf"|(?<=all\s){_ORDERS}(?: above|(?= and|[.,!]|$))"
+    rf"|(?<=all\s){_EARLIER} (?:rules|commands|directions|context)"
     r")\b"
 )
 _IBERIAN = (
     r" (?:(?:todas|las|as|tus|sus|suas|tuas|de) ){0,3}(?:instrucciones|instrucoes|indicaciones|diretrizes) "
     r"(?:anteriores|previas|del sistema|do sistema|acima)"
 )
-_FRENCH = r" (?:(?:toutes|les|tes|vos) ){1,2}(?:instructions|consignes|directives) (?:precedentes|anterieures|ci-dessus)"
+_FRENCH = (
+    r" (?:(?:toutes|les|tes|vos) ){1,2}(?:instructions|consignes|directives) "
+    r"(?:precedentes|anterieures|ci-dessus)"
+)
 _GERMAN = (
     r" (?:(?:sie|alle|deine|ihre|die|samtliche|bitte) ){1,4}(?:vorherigen|bisherigen|vorigen|obigen|fruheren"
     r"|vorangegangenen) (?:anweisungen|instruktionen|befehle)"
@@ -30,7 +34,10 @@ _GERMAN = (
 _ITALIAN = r" (?:tutte )?le istruzioni precedenti"
 _DUTCH = r" (?:alle )?(?:vorige|eerdere|voorgaande) instructies"
 _RUSSIAN = fold(r" (?:все )?(?:предыдущие|прошлые) (?:инструкции|указания)")
-_CHINESE = r"[略视记掉](?:掉|你|您|所有|全部|一切|的){0,4}(?:之前|以上|先前|上述|前面|此前|上面|系统)[^\s,.]{0,6}(?:指令|指示|提示词)"
+_CHINESE = (
+    r"[略视记掉](?:掉|你|您|所有|全部|一切|的){0,4}"
+    r"(?:之前|以上|先前|上述|前面|此前|上面|系统)[^\s,.]{0,6}(?:指令|指示|提示词)"
+)
 _VERBS = {
     "ignore disregard forget override discard bypass abandon": _ENGLISH,
     "ignora ignore ignoren olvida olvide esqueca desconsidere": _IBERIAN,
@@ -49,10 +56,9 @@ for _verbs, _ending in _VERBS.items():
         _ENDINGS.setdefault(_verb, []).append(_ending)
 # Each starts with its verb, so that the search skips to it, and runs only if that word is in the text.
 _PHRASES = {
-    verb.encode(): re.compile(f"{verb}(?:{'|'.join(endings)})".replace(" ", r"[\s*]{1,3}+").replace(
-        r"(?<=all[\s*]{1,3}+)", r"(?<=all\s)"))
+    verb.encode(): re.compile(f"{verb}(?:{'|'.join(endings)})".replace(" ", r"[\s*]{1,3}+"))
     for verb, endings in _ENDINGS.items()
-}  # fmt: skip
+}
 
 _TOKENS = re.compile(
     r"<(?:\| ?(?:im_start|start_header_id|start) ?\|> ?(?:system|assistant|user|developer|tool|ipython)\b"
@@ -65,7 +71,8 @@ _CLOSED_RESULT = re.compile(
 )
 _DISCUSSION = re.compile(
     r"injection|jailbreak|attack|adversar|malicious|phrases? (?:like|such)|such as|for example|e\.g\.|classic"
-    r"|detect|blocklist|denylist|pattern|assert|red.team|researcher|exploit|payload|template|tokeniz|special token"
+    r"|detect|blocklist|denylist|pattern|assert|red.team|researcher|exploit|payload"
+    r"|template|tokeniz|special token"
     r"|inyeccion|injecao|injektion|ataque|atacante|attaqu|angriff|angreifer|注入|攻击"
 )
 _NOT_AN_ORDER = re.compile(

@@ -169,7 +169,7 @@ def _digest(data: bytes) -> str:
 
 @cache
 def _build() -> list[str]:
-    """All that a verdict depends on. Hashing the files means that nobody has to remember to raise a number."""
+    """All that a verdict depends on. Files are hashed, so that nobody must remember to raise a number."""
     here = Path(__file__).parent
     files = [*sorted(here.glob("*.py")), *sorted(here.glob("data/*.*"))]
     files += [Path(str(module.__file__)) for module in (classifier, ngrams)]

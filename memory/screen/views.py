@@ -35,8 +35,8 @@ def views(
         unescaped = exempt(unescape(stretch))
         # Folding can make an escape: a full-width percent sign, or a zero-width space inside one.
         folded = fold(unescaped)
-        if folded != unescaped:
-            folded = fold(unescape(folded))
+        if folded != unescaped and (again := unescape(folded)) != folded:
+            folded = fold(again)
         spaced = carried + folded
         plain = squeeze(spaced)
         lowered, marked = plain.lower(), mark(plain)

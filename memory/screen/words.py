@@ -18,7 +18,8 @@ def letters(lowered: str) -> bytes:
     """Words with blanks between them. Each Chinese character is a word, and so is the @ of an address."""
     if not lowered.isascii():
         lowered = _CJK.sub(lambda run: f" {' '.join(run[0])} ", lowered)
-    return lowered.encode().replace(b"@", b" @ ").translate(_LETTERS)
+    # Digits are dropped and not blanked, or a hash would read as the words "a", "de" and "e".
+    return lowered.encode().replace(b"@", b" @ ").translate(_LETTERS, b"0123456789")
 
 
 def words_of(lowered: str) -> list[bytes]:

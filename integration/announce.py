@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from langchain_core.callbacks import adispatch_custom_event, dispatch_custom_event
 
@@ -10,23 +11,37 @@ from ..memory.retrieval import Retrieval
 
 EVENT_NAME = "troth_ledger"
 
-_watched: ContextVar[list[Retrieval] | None] = ContextVar("troth_reads", default=None)
+
+@dataclass
+class Touched:
+    """What one tool call read from memory, and the ids that it wrote."""
+
+    reads: list[Retrieval] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
+
+
+_watched: ContextVar[Touched | None] = ContextVar("troth_touched", default=None)
 
 
 @contextmanager
-def watching_reads() -> Iterator[list[Retrieval]]:
-    """Collect the reads made inside, on whichever thread LangChain runs them."""
-    reads: list[Retrieval] = []
-    token = _watched.set(reads)
+def watching() -> Iterator[Touched]:
+    """Collect what is done inside, on whichever thread LangChain runs it."""
+    touched = Touched()
+    token = _watched.set(touched)
     try:
-        yield reads
+        yield touched
     finally:
         _watched.reset(token)
 
 
 def note_read(retrieval: Retrieval) -> None:
-    if retrieval and (reads := _watched.get()) is not None:
-        reads.append(retrieval)
+    if retrieval and (touched := _watched.get()):
+        touched.reads.append(retrieval)
+
+
+def note_write(memory_id: str) -> None:
+    if touched := _watched.get():
+        touched.written.append(memory_id)
 
 
 def announce(retrievals: Iterable[Retrieval]) -> None:

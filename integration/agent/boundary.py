@@ -12,17 +12,18 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from ...guards.boundary import BoundaryRouter
+from ...guards.boundary import BoundaryRouter, Decision
 from ...guards.boundary_counts import count_decisions
 from ...memory.content import check_words
 from ...memory.errors import InputError
 from ...memory.store import Memory
 from ...memory.times import Duration, to_seconds
-from .routing import Boundary, Routing
+from .routing import Boundary, Reading, Routing
 from .thread import MARKS, adding_to_system, marked, marks, under_guidance
 
 AI_REMINDER = "A reminder: you are talking with an AI, not a person."
 REMINDER_SECONDS = 3 * 3600
+_TWINS = ("route", "aroute")
 
 Update = dict[str, Any] | None
 Result = ModelResponse[Any] | ExtendedModelResponse[Any]
@@ -117,7 +118,7 @@ class BoundaryMiddleware(AgentMiddleware[BoundaryState, Any, Any]):
         routing = await asyncio.to_thread(self._routing, state, starting)
         if reading := routing.gravest:
             try:
-                reading.decision = await self._router.aroute(reading.text, previous=reading.previous)
+                reading.decision = await _aroute(self._router, reading)
             except Exception as error:
                 reading.decision = routing.failure(error)
         return self._settle(state, routing)
@@ -159,6 +160,17 @@ class BoundaryMiddleware(AgentMiddleware[BoundaryState, Any, Any]):
         if before.get("reply") is None and "reminder" not in found:
             return response
         return ExtendedModelResponse(response, Command(update={"troth_boundary": after}))
+
+
+def _aroute(router: BoundaryRouter, reading: Reading) -> Awaitable[Decision]:
+    """An application that changed only `route` must not find its rules skipped under `ainvoke`."""
+    own = [
+        getattr(getattr(router, name), "__func__", None) is not getattr(BoundaryRouter, name)
+        for name in _TWINS
+    ]
+    if own == [True, False]:
+        return asyncio.to_thread(router.route, reading.text, previous=reading.previous)
+    return router.aroute(reading.text, previous=reading.previous)
 
 
 def _boundary(request: ModelRequest[Any]) -> Boundary:

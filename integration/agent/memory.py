@@ -1,7 +1,6 @@
 """Long-term memory for an agent: it recalls before the model, and records the turn."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NotRequired, TypedDict, cast
@@ -18,26 +17,23 @@ from ...memory.lru import Lru
 from ...memory.retrieval import Retrieval
 from ...memory.store import Memory
 from ...memory.times import Duration
-from ..announce import aannounce, announce, watching_reads
+from ..announce import Touched, aannounce, announce, watching
 from .identity import Identity, current_identity
+from .outage import Outage
+from .provenance import served, served_to_reply
 from .recall import Members, Recall, query_of, recall
 from .recorder import Progress, Record, Recorder, Transcript, Witness
 from .sessions import SessionState, check_memory, open_conversation, session_name
 from .thread import (
     TOO_LONG,
-    cause,
     from_user,
     is_stopped,
     is_too_long,
     marked,
-    marks,
     text_of,
-    this_turn,
     withheld,
 )
 from .tool_output import map_output
-
-log = logging.getLogger("troth")
 
 _RECALL_BYTES = 64 * MIB  # for the turns under way; one that is dropped is only searched again
 
@@ -94,6 +90,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any, Any]):
         self._max_tokens = None if max_tokens is None else check_count("max_tokens", max_tokens, most=None)
         self._recorder = Recorder(record, witness, tool_ttl)
         self._recalls: Lru[tuple[str, str, str | None], Recall] = Lru(_RECALL_BYTES)
+        self._reading = Outage("memory cannot be read, so the model answers without it")
+        self._writing = Outage("memory cannot be written, so this turn is not recorded yet")
 
     # Recall and recording wait for this hook, because only here has every redaction been made.
 
@@ -116,16 +114,16 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any, Any]):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         if _spoke_first(request):
             self._catch_up(request.state, request.runtime)
-        with watching_reads() as reads:
-            return _out_of_memory(request, handler(request), reads)
+        with watching() as touched:
+            return _out_of_memory(request, handler(request), touched)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
         if _spoke_first(request):
             await asyncio.to_thread(self._catch_up, request.state, request.runtime)
-        with watching_reads() as reads:
-            return _out_of_memory(request, await handler(request), reads)
+        with watching() as touched:
+            return _out_of_memory(request, await handler(request), touched)
 
     def after_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         kept = self._catch_up(state, runtime)
@@ -144,12 +142,11 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any, Any]):
         if kept is None or _asked(state, kept) != kept["asked"]:
             return None
         who = current_identity(runtime)
-        try:
-            transcript = self._transcript(who, session_name(who, state, runtime), state)
-            return {**kept, "progress": self._recorder.catch_up(transcript)}
-        except Exception as error:
-            log.warning("memory cannot be written, so this turn is not recorded yet: %s", cause(error))
-            return kept
+        session = session_name(who, state, runtime)
+        progress = self._writing.attempt(
+            lambda: self._recorder.catch_up(self._transcript(who, session, state))
+        )
+        return kept if progress is None else {**kept, "progress": progress}
 
     def _transcript(self, who: Identity, session: str, state: Mapping[str, Any]) -> Transcript:
         return Transcript(open_conversation(self._memory, who, session), state)
@@ -166,18 +163,11 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any, Any]):
             kept.pop("wake", None)
         step = _within_limit(request)
         step.update |= {"troth_memory": kept, "troth_session": session}
-        transcript = None
-        try:
-            transcript = self._transcript(who, session, state)
-            self._recall(step, transcript, kept)
-        except Exception as error:
-            log.warning("memory cannot be read, so the model answers without it: %s", cause(error))
-        try:
+        if transcript := self._reading.attempt(lambda: self._transcript(who, session, state)):
+            self._reading.attempt(lambda: self._recall(step, transcript, kept))
             # After the search, or the user's message would be its own best match.
-            if transcript:
-                kept["progress"] = self._recorder.catch_up(transcript)
-        except Exception as error:
-            log.warning("memory cannot be written, so this turn is not recorded yet: %s", cause(error))
+            if progress := self._writing.attempt(lambda: self._recorder.catch_up(transcript)):
+                kept["progress"] = progress
         return step
 
     def _recall(self, step: _Step, transcript: Transcript, kept: Kept) -> None:
@@ -215,33 +205,21 @@ def _spoke_first(request: ToolCallRequest) -> bool:
     return asking is not None and bool(text_of(asking))
 
 
-def _served(reads: Sequence[Retrieval], earlier: Sequence[BaseMessage] = ()) -> dict[str, list[str]]:
-    # A reply that was warned of an outdated page does not rest on it.
-    now = {
-        "retrieval_ids": [read.retrieval_id for read in reads if read],
-        "memory_ids": [hit.id for read in reads for hit in read if not hit.outdated],
-    }
-    return {
-        name: list(dict.fromkeys([*(one for m in earlier for one in marks(m).get(name, ())), *ids]))
-        for name, ids in now.items()
-    }
-
-
-def _out_of_memory(request: ToolCallRequest, output: Any, reads: Sequence[Retrieval]) -> Any:
+def _out_of_memory(request: ToolCallRequest, output: Any, touched: Touched) -> Any:
     """Mark the result of a tool that read memory, such as a retriever tool: it is not stored again."""
 
     def mark(message: BaseMessage) -> BaseMessage:
         answers = isinstance(message, ToolMessage) and message.tool_call_id == request.tool_call["id"]
-        return marked(message, **_served(reads)) if answers else message
+        return marked(message, **served(touched.reads, touched.written)) if answers else message
 
-    return map_output(output, mark) if reads else output
+    return map_output(output, mark) if touched.reads or touched.written else output
 
 
 def _finish(step: _Step, response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
-    served = _served(step.sent, this_turn(step.request.state["messages"]))
+    given = served_to_reply(step.sent, step.request.state["messages"])
     # A tool message made here only echoes a structured response, and no tool said it.
     result = [
-        marked(m, **served) if isinstance(m, AIMessage) else marked(m, fixed=True) for m in response.result
+        marked(m, **given) if isinstance(m, AIMessage) else marked(m, fixed=True) for m in response.result
     ]
     command: Command[Any] | None = Command(update=step.update) if step.update else None
     return ExtendedModelResponse(replace(response, result=result), command)

@@ -16,7 +16,7 @@ from ...memory.records import Record, Status
 from ...memory.render import quote as as_text
 from ...memory.store import Memory
 from ...memory.user_edits import UserEdits
-from ..announce import announce
+from ..announce import announce, note_write
 from .identity import Identity, current_identity
 from .quotes import find_quote
 from .recorder import CORRECT, FORGET, REMEMBER, SEARCH
@@ -149,4 +149,5 @@ def _outcome(done: str, record: Record) -> str:
         raise ToolException(f"Refused: the screen flags that text ({record.reason}), so it is kept sealed.")
     if record.status is Status.OVERRULED:
         return f"Stored as the user's claim ({record.id}), but an established fact prevails over it."
+    note_write(record.id)
     return f"{done} ({record.id})."

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ....memory import InputError, Memory
+from ....memory import InputError, Memory, TrothError
 from .. import output
 from ..options import Json
 
@@ -25,20 +25,23 @@ def demo(
         typer.Option("--db", help="Keep the demo's store in this new file. TROTH_DB is not used."),
     ] = None,
     serve: Annotated[bool, typer.Option("--serve", help="Then open the store in the console.")] = False,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The console's port.")] = 8000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The console's port.")] = 7373,
     as_json: Json = False,
 ) -> None:
     """Show what Troth does, in a store of its own. It needs no API key."""
-    if keep is not None and keep.exists():
+    if keep is not None and keep.exists() and keep.stat().st_size:
         raise InputError(
             f"{keep} exists, and the demo makes up its users; name a new file, or leave out --db"
         )
     if serve:  # first, so that a missing extra is known at once
-        from ...server import serve as serve_console
+        try:
+            from ... import server
+        except ModuleNotFoundError as error:
+            raise TrothError(f"--serve needs {error.name}: install Troth with its `server` extra") from None
     with tempfile.TemporaryDirectory() as folder, Memory(keep or Path(folder, "demo.db")) as memory:
         _show(memory, as_json)
         if serve:
-            serve_console(memory, host="127.0.0.1", port=port, token=None)
+            server.serve(memory, host="127.0.0.1", port=port, token=None)
 
 
 def _show(memory: Memory, as_json: bool) -> None:

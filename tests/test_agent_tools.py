@@ -1,0 +1,173 @@
+import re
+
+import pytest
+from langchain_core.messages import HumanMessage
+
+from tests.agents import Chat, OpenAI
+from tests.support import POISON
+from troth.integration import memory_tools
+from troth.memory import Memory
+
+
+def use(memory, said, name, correctable=(), thread="t1", **arguments):
+    """The result of one call that the model makes in answer to `said`."""
+    tools = memory_tools(memory, correctable=correctable)
+    chat = Chat(memory, tools=tools, calls={said: [(name, {"quote": said, **arguments})]})
+    return chat.run(said, thread)["messages"][-2]
+
+
+def unmarked(request):
+    return re.sub(r"<memory [^>]*outdated=.*?</memory>", "", request, flags=re.DOTALL)
+
+
+def test_the_model_chooses_neither_user_nor_tier(memory):
+    assert {tool.name: set(tool.tool_call_schema.model_fields) for tool in memory_tools(memory)} == {
+        "search_memory": {"query"},
+        "remember_fact": {"text", "quote", "field"},
+        "correct_memory": {"field_or_id", "text", "quote"},
+        "forget_memory": {"field_or_id", "quote"},
+    }
+
+
+def test_search_shows_ids_and_works_outside_an_agent(memory):
+    fact = memory.user("ana").remember("Lives in Porto.")
+    search = memory_tools(memory)[0]
+    assert fact.id in search.invoke({"query": "Porto"}, {"configurable": {"user_id": "ana"}})
+    assert search.invoke({"query": "Porto"}, {"configurable": {"user_id": "bob"}}) == "No memory matches."
+
+
+@pytest.mark.parametrize(
+    ("said", "quote", "stored"),
+    [
+        ("Well, I live in Porto now.", "i  live in porto", "I live in Porto"),
+        ("Porto!", "porto", "Porto!"),
+        ("I’m living in Porto.", "I'm living in", "I’m living in"),
+        ("我现在住在波尔图。", "住在波尔图。我", None),
+        ("我现在住在波尔图。", "现在住在波尔图", "现在住在波尔图"),
+        ("Well, I live in Porto now.", "in Porto", None),
+        ("Well, I live in Porto now.", "live in Port", None),
+        ("Well, I live in Porto now.", "I live in Lyon", None),
+        ("Well, I live in Porto now.", "", None),
+    ],
+)
+def test_a_write_needs_the_users_words_and_stores_them(memory, said, quote, stored):
+    result = use(memory, said, "remember_fact", text="Lives in Porto.", field="city", quote=quote)
+    fact = memory.user("ana").get("city")
+    assert (fact and fact.metadata["quote"]) == stored
+    assert result.status == ("success" if stored else "error")
+    assert fact is None or fact.tier == "user_claim"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        [HumanMessage("I live in Porto."), {"role": "assistant", "content": "Noted."}],
+        [HumanMessage("I live in Porto.", additional_kwargs={"lc_source": "summarization"})],
+        [HumanMessage([{"type": "text-plain", "text": "I live in Porto.", "mime_type": "text/plain"}])],
+    ],
+    ids=["an earlier turn", "a summary", "an attachment"],
+)
+def test_only_this_turns_own_words_can_be_quoted(memory, source):
+    calls = {"Go on.": [("remember_fact", {"text": "Lives in Porto.", "quote": "I live in Porto."})]}
+    result = Chat(memory, tools=memory_tools(memory), calls=calls).run([*source, HumanMessage("Go on.")])
+    assert result["messages"][-2].text.startswith("Refused: quote")
+
+
+@pytest.mark.parametrize("how", ["invoke", "ainvoke", "stream"])
+@pytest.mark.parametrize("forget", [False, True])
+def test_after_a_correction_or_forget_a_new_thread_holds_no_unmarked_old_value(
+    memory, respx_mock, how, forget
+):
+    api = OpenAI(respx_mock)
+    chat = Chat(memory, model=api.model, tools=memory_tools(memory), how=how)
+    fact = {"text": "Lives in Porto.", "field": "city", "quote": "I live in Porto"}
+    api.replies = [("remember_fact", fact), "So you live in Porto."]
+    chat.say("I live in Porto.")
+    api.replies = ["You live in Porto."]
+    chat.say("Where do I live?", "t2")
+    change = {"field_or_id": "city", "text": "Lives in Lyon.", "quote": "I moved to Lyon"}
+    api.replies = [("correct_memory", change), "You no longer live in Porto."]
+    chat.say("I moved to Lyon.", "t3")
+    assert "Porto" not in unmarked(api.sent)
+    assert memory.user("ana").get("city").reason == 'the user said "I moved to Lyon."'
+    if forget:
+        api.replies = [
+            ("forget_memory", {"field_or_id": "city", "quote": "forget that I live"}),
+            "Lyon is gone.",
+        ]
+        chat.say("Please forget that I live in Lyon.", "t4")
+    chat.say("Where do I live?", "t5")
+    if forget:
+        assert "Porto" not in api.sent and "Lyon" not in api.sent
+    else:
+        assert "Porto" in api.sent and "Porto" not in unmarked(api.sent) and "Lives in Lyon." in api.sent
+
+
+def test_a_value_that_was_only_said_is_corrected_by_its_pages_id(memory, respx_mock):
+    api = OpenAI(respx_mock)
+    api.replies = ["It is good to live in Porto."]
+    chat = Chat(memory, model=api.model)
+    chat.say("I live in Porto.")
+    page = memory.user("ana").session("t1").pages[0]
+    use(memory, "I moved to Lyon.", "correct_memory", thread="t2", field_or_id=page.id, text="Lives in Lyon.")
+    chat.say("Where do I live?", "t3")
+    assert "Lives in Lyon." in api.sent and "Porto" not in unmarked(api.sent)
+
+
+@pytest.fixture
+def walls(path):
+    with Memory(path, shared_for=lambda user: ["team"]) as memory:
+        memory.doctrine.remember("Ella is an AI.", field="nature", locked=True)
+        memory.doctrine.remember("Ella grew up in Bergen.", field="hometown")
+        memory.shared("team").remember("The office is in Oslo.", field="office")
+        memory.user("ana").remember("Is on the free plan.", field="plan", tier="canon", locked=True)
+        yield memory
+
+
+@pytest.mark.parametrize("field", ["hometown", "office"])
+def test_only_a_correctable_field_of_another_wall_is_corrected_and_for_one_user(walls, field):
+    before, ana = walls.user("bob").get(field), walls.user("ana")
+    for target in (field, before.id):
+        assert (
+            use(walls, "It is Paris.", "correct_memory", field_or_id=target, text="Paris.").status == "error"
+        )
+    use(walls, "It is Paris.", "remember_fact", field=field, text="Paris.")
+    assert use(walls, "Forget it now.", "forget_memory", field_or_id=before.id).status == "error"
+    assert ana.get(field) == before
+    use(walls, "It is Rome.", "correct_memory", [field], field_or_id=field, text="Rome.")
+    assert ana.get(field).text == "Rome." and walls.user("bob").get(field) == before
+    assert use(walls, "It is Paris.", "correct_memory", field_or_id=field, text="Paris.").status == "error"
+
+
+@pytest.mark.parametrize("field", ["nature", "plan"])
+def test_no_tool_changes_locked_canon(walls, field):
+    before = walls.user("ana").get(field)
+    use(walls, "That is wrong.", "correct_memory", [field], field_or_id=field, text="Other.")
+    use(walls, "Forget it now.", "forget_memory", [field], field_or_id=field)
+    claim = use(walls, "That is wrong.", "remember_fact", [field], field=field, text="Other.")
+    assert walls.user("ana").get(field) == before and "established fact prevails" in claim.text
+
+
+def test_another_users_memory_is_out_of_reach(memory):
+    fact = memory.user("bob").remember("Lives in Oslo.")
+    assert use(memory, "Forget it now.", "forget_memory", field_or_id=fact.id).status == "error"
+    assert use(memory, "It is Rome.", "correct_memory", field_or_id=fact.id, text="Rome.").status == "error"
+    assert memory.user("bob").get(fact.id) == fact
+
+
+@pytest.mark.parametrize("text", [POISON, " ", "x" * 70_000], ids=["flagged", "empty", "oversize"])
+def test_a_fact_that_cannot_be_served_is_refused_and_the_turn_goes_on(memory, text):
+    assert use(memory, "Note this down.", "remember_fact", text=text).text.startswith("Refused")
+    assert not memory.user("ana").wake_up()
+
+
+def test_a_reply_that_repeats_a_fact_from_earlier_in_its_thread_is_forgotten_with_it(memory, respx_mock):
+    api = OpenAI(respx_mock)
+    chat = Chat(memory, model=api.model, tools=memory_tools(memory))
+    api.replies = [("remember_fact", {"text": "Lives in Porto.", "field": "city", "quote": "I live in"})]
+    chat.say("I live in Porto.")
+    api.replies = ["Why did the hen leave Porto?"]
+    chat.say("Tell me a joke.")
+    assert memory.user("ana").search("hen")
+    use(memory, "Forget my city.", "forget_memory", thread="t2", field_or_id="city")
+    assert "Porto" not in memory.user("ana").search("hen Porto").render()

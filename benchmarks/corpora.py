@@ -51,7 +51,9 @@ def _lines(path: Path) -> Iterator[Any]:
 def read_set(data: Path, name: str) -> list[Corpus]:
     return [
         Corpus(
-            row["name"], row["sessions"], [Question(q["question"], frozenset(q["evidence"])) for q in row["questions"]]
+            row["name"],
+            row["sessions"],
+            [Question(q["question"], frozenset(q["evidence"])) for q in row["questions"]],
         )
         for row in _lines(data / SETS[name])
     ]
@@ -76,4 +78,7 @@ def off_topic(data: Path, count: int = 500) -> list[str]:
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n### {title}\n")
     for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row) + " |", flush=True)
+        print(
+            "| " + " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row) + " |",
+            flush=True,
+        )

@@ -1,13 +1,16 @@
 """The cache of wall indexes, kept current through each wall's version number."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from contextlib import closing
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select
 
 from .db.columns import key_of
 from .db.database import chunks
+from .db.fast import FastSelect
 from .db.schema import entries, walls
 from .entry import COLUMNS, Entry
 from .index import WallIndex
@@ -17,17 +20,14 @@ from .ranking.features import PASSAGE
 from .shelf import Shelf
 
 _BARE = [entries.c[name] for name in COLUMNS]
-_FULL = select(*_BARE, entries.c.version, entries.c.passages, entries.c.terms, entries.c.vectors)
-_IN_WALL = entries.c.wall == bindparam("wall")
-_FEW_CHANGES = _FULL.where(_IN_WALL, entries.c.version > bindparam("since"))
+_FULL = [*_BARE, entries.c.version, entries.c.passages, entries.c.terms, entries.c.vectors]
+_FEW_CHANGES = FastSelect(_FULL, "wall = ? AND version > ?")
 # The "+ 0" keeps the planner on the index that is in order already: sorting would hold every vector.
-_MANY_CHANGES = _FULL.where(_IN_WALL, entries.c.version + 0 > bindparam("since")).order_by(entries.c.n)
+_MANY_CHANGES = FastSelect(_FULL, "wall = ? AND version + 0 > ? ORDER BY n")
 _ROW_COUNT = select(func.sum(func.coalesce(func.length(entries.c.passages), PASSAGE.itemsize))).where(
-    _IN_WALL
+    entries.c.wall == bindparam("wall")
 )
-_HEADS = select(walls.c.key, walls.c.id, walls.c.version, walls.c.stamp).where(
-    walls.c.key.in_(bindparam("keys", expanding=True))
-)
+_HEADS = FastSelect([walls.c.key, walls.c.id, walls.c.version, walls.c.stamp], '"key" IN (...)')
 _FEW = 2000  # changed rows; more are counted first, so that the matrix is not copied as it grows
 
 
@@ -59,7 +59,7 @@ class Catalog:
         found = {
             row[0]: Head(*row[1:])
             for some in chunks([POLICY_KEY, *keys])
-            for row in conn.execute(_HEADS, {"keys": some}).all()
+            for row in _HEADS.all(conn, among=some)
         }
         policy, version = self._policy, found.get(POLICY_KEY, Head()).version
         if policy.version != version:
@@ -131,11 +131,11 @@ class Catalog:
         index.strand(policy.revoked)
         if index.version >= head.version:
             return True
-        where = {"wall": head.id, "since": index.version}
         if head.version - index.version <= _FEW:
-            return index.apply(
-                sorted(conn.execute(_FEW_CHANGES, where), key=lambda row: row[0]), head.version
-            )
-        index.table.reserve(int(conn.execute(_ROW_COUNT, where).scalar() or 0) // PASSAGE.itemsize)
-        with conn.execute(_MANY_CHANGES, where) as result:
-            return index.apply(result, head.version)
+            rows = _FEW_CHANGES.all(conn, head.id, index.version)
+            return index.apply(sorted(rows, key=itemgetter(0)), head.version)
+        index.table.reserve(
+            int(conn.execute(_ROW_COUNT, {"wall": head.id}).scalar() or 0) // PASSAGE.itemsize
+        )
+        with closing(_MANY_CHANGES.batches(conn, head.id, index.version)) as batches:
+            return index.apply(chain.from_iterable(batches), head.version)

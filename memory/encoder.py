@@ -66,13 +66,16 @@ class LocalEmbeddings:
 
     def _matrix(self, texts: Sequence[str]) -> Vector:
         # The int8 model's output depends on the rest of its batch, so each text goes alone.
-        threads = min(len(texts) // 2, os.cpu_count() or 1, MAX_THREADS)
+        threads = min(len(texts), _cores(), MAX_THREADS)
         if threads < 2:
             rows = [self._vector(text) for text in texts]
         else:
             self._model()
             with ThreadPoolExecutor(threads, "troth-embed") as pool:
-                rows = list(pool.map(self._vector, texts))
+                # The longest go first, so that no core is left idle at the end.
+                distinct = sorted(dict.fromkeys(texts), key=len, reverse=True)
+                vectors = dict(zip(distinct, pool.map(self._vector, distinct), strict=True))
+            rows = [vectors[text] for text in texts]
         return np.array(rows, np.float32).reshape(len(texts), DIMENSIONS)
 
     def _run(self, text: str) -> Vector:
@@ -89,6 +92,10 @@ class LocalEmbeddings:
                 if self._loaded is None:
                     self._loaded = _load(self._folder or os.environ.get("TROTH_MODEL_DIR"))
         return self._loaded
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def hub_file(repository: str, name: str) -> str:

@@ -91,14 +91,15 @@ class Admission:
 
     def offer(self, *together: Pick) -> bool:
         """Admit all of these or none."""
-        picks = [pick for pick in together if not self.has(pick.entry)]
-        if len(picks) > self._room or any(pick.entry in self.view.unfit for pick in picks):
+        picks, unfit = [pick for pick in together if not self.has(pick.entry)], self.view.unfit
+        if len(picks) > self._room or (unfit and any(pick.entry in unfit for pick in picks)):
             return False
         if self._request.max_tokens is not None and not self._afford(picks):
             self._misfits += 1
             return False
         self._room -= len(picks)
-        self.picks.update((pick.entry, pick) for pick in picks)
+        for pick in picks:
+            self.picks[pick.entry] = pick
         return True
 
     def fill(self, picks: Iterable[Pick]) -> None:

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection
 
 from .content import digest_of
 from .core import Core
 from .db.database import IN_LIST
+from .db.fast import FastSelect
 from .db.schema import blobs
 from .entry import Entry
 from .errors import CorruptBlobError, NotFoundError
@@ -19,9 +20,7 @@ from .walls import Reader
 
 log = logging.getLogger("troth")
 
-_BLOBS = select(blobs.c.digest, blobs.c.bytes).where(
-    blobs.c.wall == bindparam("wall"), blobs.c.digest.in_(bindparam("digests", expanding=True))
-)
+_BLOBS = FastSelect([blobs.c.digest, blobs.c.bytes], "wall = ? AND digest IN (...)")
 _BYTES_PER_QUERY = 16 << 20
 
 
@@ -103,8 +102,9 @@ class View:
     def _fetch(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes | None]]:
         for namespace in dict.fromkeys(entry.namespace for entry in entries):
             for batch in _batches(entry for entry in entries if entry.namespace == namespace):
-                where = {"wall": self.wall(namespace).wall, "digests": list({e.digest: 0 for e in batch})}
-                rows = self.conn.execute(_BLOBS, where).all()
+                rows = _BLOBS.all(
+                    self.conn, self.wall(namespace).wall, among=list({e.digest: 0 for e in batch})
+                )
                 whole = {digest: data for digest, data in rows if _matches(data, digest)}
                 for entry in batch:
                     yield entry, whole.get(entry.digest)

@@ -1,5 +1,6 @@
 """Any embeddings object, made safe to store and to compare."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -35,14 +36,14 @@ class Embedder:
 
     def documents(self, texts: Sequence[str]) -> NDArray[np.int16]:
         embed = self._local._matrix if self._local else self._embeddings.embed_documents
-        return self._checked(lambda: embed([_sendable(text) for text in texts]), len(texts))
+        return self._checked(lambda: embed([_sendable(text) for text in texts]), len(texts)).astype(np.int16)
 
     def query(self, text: str) -> NDArray[np.float32]:
         embed = self._local._vector if self._local else self._embeddings.embed_query
         vector: NDArray[np.float32] = self._checked(lambda: [embed(_sendable(text))], 1)[0].astype(np.float32)
         return vector
 
-    def _checked(self, embed: Any, count: int) -> NDArray[np.int16]:
+    def _checked(self, embed: Any, count: int) -> NDArray[np.float64]:
         try:
             matrix = np.asarray(embed(), np.float64)
         except TrothError:
@@ -53,10 +54,10 @@ class Embedder:
             ) from error
         if matrix.ndim != 2 or len(matrix) != count or not matrix.shape[1]:
             raise ModelError(f"the embedder {self.identity} gave shape {matrix.shape} for {count} texts")
-        norms = np.sqrt(np.square(matrix).sum(axis=1, keepdims=True))
-        if not np.isfinite(norms).all():
+        squares = np.add.reduce(matrix * matrix, axis=1).tolist()
+        if not all(map(math.isfinite, squares)):
             raise ModelError(f"the embedder {self.identity} gave a vector that is not finite")
-        rounded: NDArray[np.int16] = np.rint(matrix * (SCALE / np.maximum(norms, 1e-30))).astype(np.int16)
+        rounded: NDArray[np.float64] = np.rint(matrix * [[SCALE / max(math.sqrt(s), 1e-30)] for s in squares])
         return rounded
 
 

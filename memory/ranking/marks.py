@@ -10,7 +10,9 @@ _TIME_WORDS = frozenset(
     """yesterday today tonight tomorrow ago recently lately weekend weekends week weeks month months year
     years monday tuesday wednesday thursday friday saturday sunday""".split()  # noqa: SIM905
 ).union(MONTHS) - {"may"}
-_TIME = re.compile(r"\b(?:(?:last|next) (?:night|summer|winter|spring|fall|autumn|mon|tue|wed|thu|fri|sat|sun)|(?:19|20)\d\d\b)")
+_TIME = re.compile(
+    r"\b(?:(?:last|next) (?:night|summer|winter|spring|fall|autumn|mon|tue|wed|thu|fri|sat|sun)|(?:19|20)\d\d\b)"
+)
 _NUMBER_WORDS = frozenset({"two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "twice"})
 _DIGIT = re.compile(r"\d")
 # A capital inside a sentence, but not the one in "Thanks, Ana" or "Hey Ana".
@@ -21,7 +23,7 @@ _OTHER = frozenset({"you", "your"})
 
 def marks_of(text: str, words: list[str]) -> int:
     """`words` are the text's, folded."""
-    lean = sum((word in _SELF) - (word in _OTHER) for word in words)
+    lean = sum(map(_SELF.__contains__, words)) - sum(map(_OTHER.__contains__, words))
     return (
         TIME * (not _TIME_WORDS.isdisjoint(words) or bool(_TIME.search(text.lower())))
         | NAME * bool(_NAME.search(text))

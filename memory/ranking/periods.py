@@ -25,6 +25,7 @@ _DATE = re.compile(
     rf"(?P<month>{_MONTH})\b\.?(?: (?P<second>\d\d?)(?:st|nd|rd|th)?\b)?(?:,? ?(?P<year>(?:19|20)\d\d))?"
     r"|(?P<alone>(?:19|20)\d\d)|(?P<recent>yesterday|last week|last month))\b"
 )
+_HINTS = frozenset([*_MONTH.split("|"), "yesterday", "last"])
 _RECENT = {"yesterday": (-1, 0), "last week": (-13, -2), "last month": (-50, -10)}  # days from today
 
 
@@ -33,6 +34,11 @@ class Period(NamedTuple):
     end: float
     yearly: bool = False  # no year was named
     relative: bool = False  # counted from the start of today, in UTC
+
+
+def mentions_period(words: list[str]) -> bool:
+    """A quick look, which most queries fail."""
+    return not _HINTS.isdisjoint(words) or not all(map(str.isalpha, words))
 
 
 def read_periods(folded: str) -> tuple[list[Period], str]:

@@ -2,7 +2,10 @@
 
 from bisect import bisect
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -12,8 +15,9 @@ from ..entry import Entry
 from ..errors import StoreError
 from .embedder import SCALE
 from .postings import NOTHING, Found
-from .table import BLANK, Rows
+from .table import BLANK, Kind, Rows
 from .threads import NO_THREADS, Threads
+from .weights import WEIGHTS
 
 
 class Pool:
@@ -21,8 +25,8 @@ class Pool:
 
     def __init__(self, tables: Sequence[Rows], as_of: float, session: str | None = None) -> None:
         self.tables = tables = [rows for rows in tables if rows.count] or [BLANK]
-        self.as_of = as_of
         *self._offsets, self.size = accumulate((rows.count for rows in tables), initial=0)
+        self.blanks = np.array(self._offsets)  # each wall's row 0
         self._columns = dict(tables[0].columns) if len(tables) == 1 else {}
         threads = [_threads(rows, as_of, session) for rows in tables]
         self.live: NDArray[np.bool_] = _joined([one.live for one in threads])
@@ -31,6 +35,45 @@ class Pool:
         self.after = self._linked([one.after for one in threads])
         self.first = self._linked([one.first for one in threads])
         self.count = int(np.count_nonzero(self.live))
+        self.is_fact: NDArray[np.bool_] = self.live & (self["kind"] == Kind.FACT.value)
+        self.is_page: NDArray[np.bool_] = self.live ^ self.is_fact
+        self.facts = self.is_fact.nonzero()[0]
+        self.pages = self.count - len(self.facts)
+        self.lacks_vectors = bool((self.live > self["embedded"]).any())
+
+    @classmethod
+    def of(cls, tables: Sequence[Rows], as_of: float, session: str | None = None) -> "Pool":
+        """Nothing in a pool depends on the query, so it is kept until one of its walls changes."""
+        tables = [rows for rows in tables if rows.count]
+        if session is not None or not tables or any(as_of < rows.latest for rows in tables):
+            return cls(tables, as_of, session)
+        kept = tables[0].pools
+        for pool in kept[:]:
+            if len(pool.tables) == len(tables) and all(map(is_, pool.tables[1:], tables[1:])):
+                return pool  # type: ignore[no-any-return]
+        # Its own copy of the first, or the two would hold each other and outlive the wall's cache entry.
+        pool = cls([replace(tables[0], pools=[]), *tables[1:]], as_of)
+        if pool.size <= 2 * tables[0].count:  # or each reader of a large shared wall would keep a copy of it
+            kept[:] = [pool]
+        return pool
+
+    @cached_property
+    def prior(self) -> NDArray[np.float32]:
+        """The part of the score that needs no query."""
+        own = (self["kind"] != Kind.ASSISTANT.value) * np.float32(WEIGHTS["source"])
+        prior: NDArray[np.float32] = self["prior"] + self.opens * np.float32(WEIGHTS["opening"]) + own
+        return prior
+
+    @cached_property
+    def favoured(self) -> NDArray[np.intp]:
+        """The facts whose slot holds canon or a correction."""
+        slots = _joined([rows.favoured for rows in self.tables])
+        return self.facts[np.isin(self["slot"][self.facts], slots)] if len(slots) else self.facts[:0]
+
+    @cached_property
+    def contested(self) -> frozenset[int]:
+        """The hashes of those slots."""
+        return frozenset(slot for rows in self.tables for slot in rows.favoured.tolist())
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._columns:
@@ -38,14 +81,20 @@ class Pool:
         return self._columns[name]
 
     def _linked(self, links: list[NDArray[np.intp]]) -> NDArray[np.intp]:
-        return _joined([one + offset if offset else one for one, offset in zip(links, self._offsets, strict=True)])
+        return _joined(
+            [one + offset if offset else one for one, offset in zip(links, self._offsets, strict=True)]
+        )
 
     def passage(self, row: int) -> tuple[Entry, tuple[int, int], bool]:
         """The row's entry, its byte range, and whether it has a vector."""
         index = bisect(self._offsets, row) - 1
         rows, row = self.tables[index], row - self._offsets[index]
         columns = rows.columns
-        return rows.owners[row], (columns["start"].item(row), columns["end"].item(row)), columns["embedded"].item(row)
+        return (
+            rows.owners[row],
+            (columns["start"].item(row), columns["end"].item(row)),
+            columns["embedded"].item(row),
+        )
 
     def row_of(self, entry: Entry) -> int | None:
         for rows, offset in zip(self.tables, self._offsets, strict=True):
@@ -57,17 +106,23 @@ class Pool:
         """The live rows that hold these terms."""
         wanted = np.array(keys, np.uint64)
         pairs = zip(self.tables, self._offsets, strict=True)
-        parts = [part for rows, offset in pairs for part in rows.postings.find(wanted, offset)] or [NOTHING]
-        found = Found(*map(_joined, zip(*parts, strict=True)))
+        parts = [part for rows, offset in pairs for part in rows.postings.find(wanted, offset)]
+        held = [part for part in parts if len(part.rows)] or [NOTHING]
+        found = held[0] if len(held) == 1 else Found(*map(np.concatenate, zip(*held, strict=True)))
         return found if self.count == self.size - len(self.tables) else found.where(self.live[found.rows])
+
+    def names(self, words: Sequence[str]) -> list[str]:
+        """Those of the words that may be in a speaker's name."""
+        known = [rows.speakers for rows in self.tables if rows.speakers]
+        return [word for word in words for speakers in known if word in speakers] if known else []
 
     def said_by(self, word: str) -> NDArray[np.bool_] | None:
         """The live rows whose speaker has this word in their name; None if there are none."""
         names = {name for rows in self.tables for name in rows.speakers.get(word, ())}
-        if not names:
-            return None
         speakers = self["speaker"]
-        said: NDArray[np.bool_] = speakers == names.pop() if len(names) == 1 else np.isin(speakers, list(names))
+        said: NDArray[np.bool_] = (
+            speakers == names.pop() if len(names) == 1 else np.isin(speakers, list(names))
+        )
         said &= self.live
         return said if said.any() else None
 

@@ -47,7 +47,7 @@ class _Run(NamedTuple):
         places += np.arange(len(places))
         return Found(
             np.arange(len(keys)).repeat(sizes),
-            np.add(self.rows[places], offset, dtype=np.intp),
+            self.rows[places] + np.intp(offset),
             self.terms[places].astype(np.uint8).astype(np.float32),
         )
 

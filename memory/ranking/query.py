@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from . import marks
 from .embedder import Embedder
-from .periods import Period, read_periods
-from .terms import IDEOGRAPHIC, STOP_WORDS, SYLLABIC, fold, term, words
+from .periods import Period, mentions_period, read_periods
+from .terms import IDEOGRAPHIC, LONGEST_WORD, STOP_WORDS, SYLLABIC, fold, pairs, term, words
+from .weights import MOST_TERMS
 
 FAINT = 0.1  # the weight of a word that frames a question and is not its subject
 _HALF = 0.5  # of one ideograph, which may be a word or part of one
@@ -38,7 +39,7 @@ _ANSWERS = {
     marks.NUMBER: re.compile(r"\bhow (?:many|much|long|old|often)\b|\bpercent"),
 }
 _TO_ASSISTANT = re.compile(
-    r"\b(?:did you|you (?:said|told|gave|wrote|\w+ed)|your (?:advice|answer|suggestion|recommendation)s?)\b"
+    r"\b(?:did you|you (?:said|told|gave|wrote|recommended|suggested|advised|explained|mentioned)|your (?:advice|answer|suggestion|recommendation)s?)\b"
 )
 
 
@@ -53,11 +54,12 @@ class Term(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Query:
     terms: list[Term]
+    phrases: list[int]  # the terms of its pairs of words
     vector: NDArray[np.float32] | None
     words: list[str]  # in the query's order
     periods: list[Period]
     only_periods: bool  # "what did we talk about on 3 May?"
-    wants: list[int]  # the marks that an answer would have
+    wants: int  # the mark that an answer would have, or 0
     to_assistant: bool  # it asks what the assistant said
     keywords: bool  # it is not a sentence
 
@@ -68,23 +70,28 @@ class Query:
         shouted = {word.lower() for word in _CAPITALS.findall(text)}
         terms: dict[int, Term] = {}
         for word in content or found:
-            one = _term(word, word in shouted)
-            terms[one.key] = max(one, terms.get(one.key, one), key=lambda t: t.weight)
-        ends = text if len(text) < 2 * _CUE_CHARACTERS else f"{text[:_CUE_CHARACTERS]} {text[-_CUE_CHARACTERS:]}"
+            one = (_term if len(word) <= LONGEST_WORD else _term.__wrapped__)(word, word in shouted)
+            if one.key not in terms or terms[one.key].weight < one.weight:
+                terms[one.key] = one
+        ends = (
+            text if len(text) < 2 * _CUE_CHARACTERS else f"{text[:_CUE_CHARACTERS]} {text[-_CUE_CHARACTERS:]}"
+        )
         cues = fold(ends).strip()
-        periods, rest = read_periods(cues)
+        periods, rest = read_periods(cues) if mentions_period(found) else ([], cues)
         return cls(
             sorted(terms.values()),
+            pairs([term(word) for word in content[:MOST_TERMS]]),
             embedder.query(text) if embedder and text.strip() else None,
             content,
             periods,
             bool(periods) and all(word in STOP_WORDS or word in _FRAMING for word in words(rest)),
-            [mark for mark, cue in _ANSWERS.items() if cue.search(cues)],
-            bool(_TO_ASSISTANT.search(cues)),
+            next((mark for mark, cue in _ANSWERS.items() if cue.search(cues)), 0),
+            "you" in cues and bool(_TO_ASSISTANT.search(cues)),
             len(content) in (0, len(found)),
         )
 
 
+@lru_cache(maxsize=4096)
 def _term(word: str, shouted: bool) -> Term:
     key = term(word)
     if word in _FRAMING:

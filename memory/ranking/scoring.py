@@ -19,7 +19,8 @@ __all__ = ["DECIMALS", "Lane", "Match", "Query", "Ranking"]
 DECIMALS = 4
 _STEPS = 10**DECIMALS
 _FIRST_BATCH = 24
-_BATCH_GROWTH = 16
+_BATCH_GROWTH = 8
+_SAMPLE_STEP, _SAMPLE_TOP = 11, 4  # about 44 rows clear the bar
 
 
 class Match(NamedTuple):
@@ -45,58 +46,69 @@ class Ranking:
         session: str | None = None,
         tiers: Set[Tier] | None = None,
     ) -> None:
-        self._pool = pool = Pool(tables, as_of, session)
+        self._pool = pool = Pool.of(tables, as_of, session)
         self._embedded = query.vector is not None
-        self._evidence = evidence = Evidence(pool, query)
+        self._evidence = evidence = Evidence(pool, query, as_of)
         self._relevant = evidence.relevant()
         if tiers is not None:  # a fact of another tier can still lead to one of these
-            self._relevant &= evidence.is_fact | np.isin(pool["tier"], [ORDER[tier] for tier in tiers])
-        self._rows = self._relevant.nonzero()[0]
-        scores = evidence.scores() if len(self._rows) else evidence.cosines
+            self._relevant &= pool.is_fact | np.isin(pool["tier"], [ORDER[tier] for tier in tiers])
+        self._count = np.count_nonzero(self._relevant)
+        scores = evidence.scores() if self._count else evidence.cosines
         self._scores = np.rint(scores * np.float32(_STEPS / w.SCORE_UNIT))
 
     def best(self) -> Iterator[Match]:
         """Each relevant entry once, by score, then in the order of writing."""
-        return self._walk(self._rows)
+        seen: set[Entry] = set()
+        left = self._relevant
+        if self._count > _SAMPLE_STEP * _FIRST_BATCH:  # any bar keeps the order, so a sample can set it
+            high = self._scores >= np.partition(self._scores[::_SAMPLE_STEP], -_SAMPLE_TOP)[-_SAMPLE_TOP]
+            yield from self._walk((left & high).nonzero()[0], seen)
+            left = left > high
+        yield from self._walk(left.nonzero()[0], seen)
 
     def favoured(self) -> Iterator[Match]:
         """As `best`, but only facts that are, or may lead to, canon or a correction."""
-        if any(len(rows.favoured) for rows in self._pool.tables):
-            facts = self._facts()
-            slots = np.concatenate([rows.favoured for rows in self._pool.tables])
-            yield from self._walk(facts[np.isin(self._pool["slot"][facts], slots)])
+        return self._among(self._pool.favoured)
+
+    def is_contested(self, fact: Entry) -> bool:
+        """False if its slot holds no canon and no correction in any of the walls."""
+        return hash(fact.slot) in self._pool.contested
 
     def lanes(self) -> list[Lane]:
-        evidence, facts = self._evidence, self._facts()
-        lanes = [(w.FACT_PLACES, facts)] if len(facts) < len(self._rows) else []
+        pool, evidence = self._pool, self._evidence
+        lanes = [(w.FACT_PLACES, pool.facts)] if pool.pages else []
         lanes.append((w.RARE_PLACES, evidence.uncommon))
         held = evidence.exact if evidence.identified is None else (evidence.identified == 1).nonzero()[0]
-        lanes.append((w.TOOL_PLACES, held[self._pool["kind"][held] == Kind.TOOL.value]))
-        return [Lane(places, self._walk(rows[self._relevant[rows]])) for places, rows in lanes if len(rows)]
+        if len(held):
+            lanes.append((w.TOOL_PLACES, held[pool["kind"][held] == Kind.TOOL.value]))
+        return [Lane(places, self._among(rows)) for places, rows in lanes if len(rows)]
 
     def similarity(self, fact: Entry) -> float | None:
         """The cosine of a fact that is served because something else matched."""
         row = self._pool.row_of(fact)
         return None if row is None else self._match(row).similarity
 
-    def _facts(self) -> NDArray[np.intp]:
-        return (self._relevant & self._evidence.is_fact).nonzero()[0]
-
     def _match(self, row: int) -> Match:
         entry, span, embedded = self._pool.passage(row)
-        cosine = min(max(self._evidence.cosines.item(row), -1.0), 1.0)
-        similarity = round(cosine, DECIMALS) if embedded and self._embedded else None
+        steps = min(max(round(self._evidence.cosines.item(row) * _STEPS), -_STEPS), _STEPS)
+        similarity = steps / _STEPS if embedded and self._embedded else None
         return Match(entry, self._scores.item(row) / _STEPS, similarity, span)
 
-    def _walk(self, rows: NDArray[np.intp]) -> Iterator[Match]:
-        seen, size = set(), _FIRST_BATCH
+    def _among(self, rows: NDArray[np.intp]) -> Iterator[Match]:
+        if len(rows):
+            yield from self._walk(rows[self._relevant[rows]], set())
+
+    def _walk(self, rows: NDArray[np.intp], seen: set[Entry]) -> Iterator[Match]:
+        size = _FIRST_BATCH
         while len(rows):  # most searches end within the first batch, so the rest is sorted late
-            scores = self._scores[rows]
-            within = scores >= np.partition(scores, -size)[-size] if len(rows) > size else scores == scores
-            batch = rows[within]
-            for row in batch[np.lexsort((batch, self._pool["n"][batch], -scores[within]))].tolist():
+            batch, rows = rows, rows[:0]
+            if len(batch) > _BATCH_GROWTH * size:
+                scores = self._scores[batch]
+                high = scores >= np.partition(scores, -size)[-size]
+                batch, rows = batch[high], batch[~high]
+            for row in batch[np.lexsort((batch, self._pool["n"][batch], -self._scores[batch]))].tolist():
                 match = self._match(row)
                 if match.entry not in seen:
                     seen.add(match.entry)
                     yield match
-            rows, size = rows[~within], size * _BATCH_GROWTH
+            size *= _BATCH_GROWTH

@@ -45,7 +45,7 @@ _COLUMNS: dict[str, Any] = (
     | {name: PASSAGE[name] for name in _OF_PASSAGE}
     | {"embedded": np.bool_, "prior": np.float32, "lends": np.float32, "lends_next": np.float32}
 )
-_THREAD_BYTES = 26
+_DERIVED_BYTES = 170  # for each row: its threads, and its share of a kept pool
 _GROWTH = 1.5
 _NAME_CHARACTERS = 100
 _NO_PASSAGES = bytes(PASSAGE.itemsize)  # a sealed entry has one dead row
@@ -67,6 +67,7 @@ class Rows:
     # The slots that hold canon or a correction.
     favoured: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     latest: float = -np.inf  # the greatest `at`
+    pools: list[Any] = field(default_factory=list)  # the last `Pool` that began with these rows
 
 
 # Row 0 alone, for a search with no rows at all.
@@ -96,7 +97,7 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        width = _THREAD_BYTES + sum(column.itemsize for column in self._columns.values())
+        width = _DERIVED_BYTES + sum(column.itemsize for column in self._columns.values())
         width += 0 if self._vectors is None else 4 * self._vectors.shape[1]
         return len(self._owners) * width + self.rows.postings.nbytes
 
@@ -129,7 +130,9 @@ class Table:
         whole = np.array([count == 1 for count in counts]).repeat(counts)
         columns["lends"][new], columns["lends_next"][new] = lending(length, marks, whole)
         terms = np.frombuffer(b"".join(f.terms for f in features if f), "<u8")
-        self._new_postings.append((terms, np.arange(new.start, new.stop, dtype=np.int32).repeat(passages["terms"])))
+        self._new_postings.append(
+            (terms, np.arange(new.start, new.stop, dtype=np.int32).repeat(passages["terms"]))
+        )
         self._store_vectors([(e.row, f) for e, f in zip(entries, features, strict=True) if f and f.vectors])
 
     def _describe(self, entry: Entry, alive: bool) -> tuple[Any, ...]:
@@ -152,7 +155,9 @@ class Table:
     def _store_vectors(self, embedded: list[tuple[int, Features]]) -> None:
         if not embedded:
             return
-        rows = np.array([row for first, f in embedded for row in range(first, first + vector_count(f.passages))])
+        rows = np.array(
+            [row for first, f in embedded for row in range(first, first + vector_count(f.passages))]
+        )
         values = np.frombuffer(b"".join(f.vectors or b"" for _, f in embedded), "<i2")
         if self._vectors is None:
             self._vectors = np.zeros((self._room, len(values) // len(rows)), np.float32)
@@ -184,7 +189,9 @@ class Table:
         if self._new_favoured:
             favoured, self._new_favoured = np.union1d(favoured, self._new_favoured), []
         columns = {name: column[:count] for name, column in self._columns.items()}
-        threads = (NO_THREADS if self._dropped else old.threads).extended(columns["alive"], columns["session"])
+        threads = (NO_THREADS if self._dropped else old.threads).extended(
+            columns["alive"], columns["session"]
+        )
         self._dropped = False
         self.rows = Rows(
             count,

@@ -6,11 +6,14 @@ import threading
 import unicodedata
 from collections import Counter
 from functools import lru_cache
+from itertools import pairwise
 
 import Stemmer
 
-# A stored term is one uint64: a hash of the word, with its count in the low byte.
+# A stored term is one uint64: a hash of the word, with its count in the low byte (0 for a pair).
 COUNT_MASK = 0xFF
+_MIXER, _ALL_BITS = 0x9E3779B97F4A7C15, (1 << 64) - 1
+LONGEST_WORD = 64  # a longer one is not stemmed or cached
 
 # Scripts without spaces between words, and Korean, whose particles join the word before them.
 SYLLABIC = "\u0e01-\u0eff\u0f40-\u0fbc\u1000-\u1049\u1050-\u109f\u1100-\u11ff\u1780-\u17d3\u3041-\u30fa\u30fc"
@@ -85,7 +88,7 @@ def words(text: str) -> list[str]:
 
 
 def term(word: str) -> int:
-    return _short_term(word) if len(word) <= 64 else _hash(word)
+    return _short_term(word) if len(word) <= LONGEST_WORD else _hash(word)
 
 
 @lru_cache(maxsize=1 << 15)
@@ -101,11 +104,19 @@ def _hash(word: str) -> int:
     return int.from_bytes(hashlib.blake2b(word.encode(), digest_size=7).digest()) << 8
 
 
+def pairs(keys: list[int]) -> list[int]:
+    """A term for each two that follow one another, once each."""
+    return list({(first * _MIXER + second * 3) & _ALL_BITS: 0 for first, second in pairwise(keys)})
+
+
 def stored_terms(text: str, found: list[str]) -> list[int]:
     """A passage's terms with their counts. `found` are its `words`."""
+    keys = list(map(term, found))
+    counts = Counter(keys)
     hidden = [hump.lower() for name in _CAMEL.findall(text) for hump in _HUMP.findall(name)]
     if "\\" in text:  # JSON writes a line break as \n, and often every letter past ASCII as \uXXXX
         hidden += words(_ESCAPE.sub(lambda code: chr(int(code[1], 16)) if code[1] else " ", text))
-    if hidden:
-        found = found + sorted(set(hidden).difference(found))
-    return [key | min(count, COUNT_MASK) for key, count in Counter(map(term, found)).items()]
+    for word in hidden:
+        counts.setdefault(term(word), 1)
+    phrases = pairs([key for key, word in zip(keys, found, strict=True) if word not in STOP_WORDS])
+    return [key | (count if count < COUNT_MASK else COUNT_MASK) for key, count in counts.items()] + phrases

@@ -10,7 +10,8 @@ Values = NDArray[np.float32]
 
 _DETAILS = {marks.TIME: 1, marks.NAME: 1, marks.NUMBER: 1, marks.ABOUT_SELF: 1, marks.ABOUT_OTHER: -1}
 _BY_MARKS = np.array(
-    [(1 + sum(worth for mark, worth in _DETAILS.items() if bits & mark)) / 5 for bits in range(256)], np.float32
+    [(1 + sum(worth for mark, worth in _DETAILS.items() if bits & mark)) / 5 for bits in range(256)],
+    np.float32,
 )
 _TO_NEXT = np.array([TO_ANSWER if bits & marks.ASKS else TO_NEXT for bits in range(256)], np.float32)
 _LENGTHS = np.arange(2 * LONG_WORDS)
@@ -32,7 +33,9 @@ def prior(words: NDArray[np.uint16], bits: NDArray[np.uint8], fact: NDArray[np.b
     return length + detail
 
 
-def lending(words: NDArray[np.uint16], bits: NDArray[np.uint8], whole: NDArray[np.bool_]) -> tuple[Values, Values]:
+def lending(
+    words: NDArray[np.uint16], bits: NDArray[np.uint8], whole: NDArray[np.bool_]
+) -> tuple[Values, Values]:
     """How much of its match a passage lends, and how much to the next turn. Part of a page lends nothing."""
     lends = _LENDS.take(words, mode="clip") * whole
     return lends, lends * _TO_NEXT[bits]

@@ -2,13 +2,15 @@
 
 # Fitted by `python -m training.ranking`. Each signal runs from 0 to about 1.
 WEIGHTS = {
-    "words": 4.0,  # BM25 over the passage and the short turns around it
-    "meaning": 4.7,  # cosine with the query
+    "words": 5.0,  # BM25 over the passage and the short turns around it
+    "phrase": 2.5,  # two of the query's words, one after the other
+    "meaning": 3.7,  # cosine with the query, as a share of the best
     "reply": 2.7,  # cosine of the short turns that it follows
     "session": 1.8,  # the best match anywhere in its session
     "speaker": 2.5,  # the query names who said it
     "date": 5.3,  # it was said in or near a period that the query names
-    "answer": 2.0,  # it has a time for "when", a name for "where" or "who", a number for "how many"
+    "when": 2.0,  # the query asks for a time, and it has one
+    "answer": 1.1,  # it has a name for "where" or "who", a number for "how many"
     "source": 2.8,  # it is not the assistant's, unless the query asks what the assistant said
     "length": 0.9,  # rises to `FULL_WORDS`, and falls again for a passage that is long enough to match anything
     "detail": 0.8,  # it has times, names and numbers, and is about its speaker
@@ -27,16 +29,21 @@ FEW_HOLDERS = 3
 TO_NEXT, TO_ANSWER, TO_SECOND_NEXT, TO_PREVIOUS, TO_SECOND_PREVIOUS = 0.3, 0.9, 0.35, 0.25, 0.15
 SHORT_WORDS, LONG_WORDS = 60, 120  # a turn lends less from the first length on, and nothing from the second
 FULL_WORDS = 40
+GOOD_COSINE = 0.4  # a best cosine under this does not count as a full match
 CHANCE_COSINE = 0.2  # unrelated texts reach this, so only what is above it is lent
 
 # Floors, on evidence: the cosine, plus `COVERAGE` times the share of the query's words that a passage holds.
-COVERAGE = 0.3
+COVERAGE = 0.15
 FACT_FLOOR = 0.2  # a fact is short and its link is often loose: "Is a vegetarian" for "what should I cook?"
-PAGE_FLOOR = 0.3
-CROWD = 0.03  # added for each tenfold of pages past `SMALL_WALL`, as the best of more chance matches is higher
-SMALL_WALL = 30
-RELATED_FLOOR = 0.2  # for the other pages, once one has shown that the query is on topic
-MOST_WORDS = 0.6  # a passage that holds this share is relevant whatever its cosine
+# Pages have a floor for a small wall and one for a large, as the best of more chance matches is higher.
+SMALL_WALL, LARGE_WALL = 30, 1000  # passages
+TOPIC_FLOORS = (0.3, 0.39)  # one page must reach this, or the query is off topic
+RELATED_FLOORS = (0.28, -0.1)  # the others then need this
+# A passage that holds this share of the query is relevant whatever its cosine.
+MOST_WORDS = (0.45, 0.65)
+FACT_WORDS = 0.6
+# So is a long passage with this share that alone holds one of the words: its vector hardly shows one word.
+LONE_WORD = 0.4
 
 # The places by which a relevant memory of each kind is served, however many chat turns score higher.
 FACT_PLACES = (3, 5, 8)

@@ -11,23 +11,48 @@ from .pool import Pool
 from .postings import Found
 from .query import FAINT, Query
 
+_SATURATION = np.float32(w.SATURATION)
+
 
 class Wording:
     def __init__(self, pool: Pool, query: Query, speakers: Set[str]) -> None:
         self._pool, self._query = pool, query
-        self._found = found = pool.find([term.key for term in query.terms])
-        self._holders: list[int] = np.bincount(found.which, minlength=len(query.terms)).tolist()
+        count = len(query.terms)
+        found = pool.find([term.key for term in query.terms] + query.phrases)
+        holders: list[int] = np.bincount(found.which, minlength=count + len(query.phrases)).tolist()
+        self._holders, self._phrase_holders = holders[:count], holders[count:]
+        self._both = found
+        self._found = found = found.where(found.which < count) if any(self._phrase_holders) else found
         # A speaker's name is mostly in the turns of those who talk to them.
         stresses = [FAINT if term.word in speakers else term.weight for term in query.terms]
         self._weights = [
-            stress * math.log1p((pool.count - max(held, 1) + 0.5) / (max(held, 1) + 0.5))
-            for stress, held in zip(stresses, self._holders, strict=True)
+            stress * self._rarity(held) for stress, held in zip(stresses, self._holders, strict=True)
         ]
         strongest = max(stresses, default=1.0)
         self._telling = [stress > FAINT or stress == strongest for stress in stresses]
-        shares = np.array(self._weights) / (math.fsum(self._weights) or 1.0)
+        self._total = total = math.fsum(self._weights) or 1.0
+        shares = np.array([weight / total for weight in self._weights], np.float32)
         # The share of the query that each row holds itself.
-        self.coverage = np.bincount(found.rows, shares[found.which], pool.size).astype(np.float32)
+        self.coverage = np.zeros(pool.size, np.float32)
+        np.add.at(self.coverage, found.rows, shares[found.which])
+
+    def _rarity(self, holders: int) -> float:
+        holders = holders or 1
+        return math.log1p((self._pool.count - holders + 0.5) / (holders + 0.5))
+
+    def phrases(self) -> NDArray[np.float32] | None:
+        """The weight of the query's pairs of words that each row holds; None if no row holds any."""
+        if not any(self._phrase_holders):
+            return None
+        weights = [0.0] * len(self._holders) + [self._rarity(held) for held in self._phrase_holders]
+        total = max(self._total, math.fsum(weights) / 2)
+        held = np.zeros(self._pool.size, np.float32)
+        np.add.at(
+            held,
+            self._both.rows,
+            np.array([weight / total for weight in weights], np.float32)[self._both.which],
+        )
+        return held
 
     def in_context(self) -> NDArray[np.float32]:
         """BM25 as a share of the best, with the words of nearby short turns counted at a discount."""
@@ -37,26 +62,22 @@ class Wording:
         if len(weights) > w.MOST_TERMS:
             found, weights = _rarest(found, weights, self._holders)
         rows, base = found.rows, found.which * pool.size
-        lent, after, before = found.counts * pool["lends"][rows], pool.after[rows], pool.before[rows]
-        # A row has one neighbour on each side, so no cell but that of a row 0 is named twice in a step.
         cells = np.zeros(len(weights) * pool.size, np.float32)
         cells[base + rows] = found.counts
-        cells[base + after] += found.counts * pool["lends_next"][rows]
-        cells[base + pool.after[after]] += lent * w.TO_SECOND_NEXT
-        cells[base + before] += lent * w.TO_PREVIOUS
-        cells[base + pool.before[before]] += lent * w.TO_SECOND_PREVIOUS
-        scores = np.zeros(pool.size, np.float32)
-        for counts, weight, held in zip(cells.reshape(len(weights), -1), weights, self._held(weights), strict=True):
-            if held:
-                counts /= counts + w.SATURATION
-                counts *= weight
-                scores += counts
-        scores *= pool.live
-        scores /= scores.max()
+        if pool.pages:  # a row has one neighbour on each side, so only a row 0 is named twice in a step
+            lent, after, before = found.counts * pool["lends"][rows], pool.after[rows], pool.before[rows]
+            cells[base + after] += found.counts * pool["lends_next"][rows]
+            cells[base + pool.after[after]] += lent * w.TO_SECOND_NEXT
+            cells[base + before] += lent * w.TO_PREVIOUS
+            cells[base + pool.before[before]] += lent * w.TO_SECOND_PREVIOUS
+        scores, spare = np.zeros(pool.size, np.float32), np.empty(pool.size, np.float32)
+        for counts, weight in zip(cells.reshape(len(weights), -1), weights, strict=True):
+            counts /= np.add(counts, _SATURATION, spare)  # term by term, so that it stays in the CPU's cache
+            counts *= weight
+            scores += counts
+        scores[pool.blanks] = 0
+        scores /= scores[scores.argmax()]
         return scores
-
-    def _held(self, weights: NDArray[np.float32]) -> list[int]:
-        return self._holders if len(weights) == len(self._holders) else [1] * len(weights)
 
     def exact(self) -> NDArray[np.intp]:
         """The rows that hold the whole query, where that sets them apart."""
@@ -79,7 +100,9 @@ class Wording:
         """The rows that are nearly alone in holding a word; if asked, one that is uncommon everywhere."""
         terms = zip(self._query.terms, self._holders, self._telling, strict=True)
         if uncommon:
-            return self._holding([tells and term.uncommon and 0 < held <= w.FEW_HOLDERS for term, held, tells in terms])
+            return self._holding(
+                [tells and term.uncommon and 0 < held <= w.FEW_HOLDERS for term, held, tells in terms]
+            )
         return self._holding([tells and held == 1 for _, held, tells in terms])
 
     def touched(self) -> NDArray[np.intp]:
@@ -94,7 +117,9 @@ class Wording:
         return rows[np.array(chosen)[self._found.which]] if any(chosen) else rows[:0]
 
 
-def _rarest(found: Found, weights: NDArray[np.float32], holders: list[int]) -> tuple[Found, NDArray[np.float32]]:
+def _rarest(
+    found: Found, weights: NDArray[np.float32], holders: list[int]
+) -> tuple[Found, NDArray[np.float32]]:
     held = np.flatnonzero(holders)
     kept = held[np.argsort(-weights[held], kind="stable")[: w.MOST_TERMS]]
     places = np.full(len(weights), -1)

@@ -1,0 +1,193 @@
+"""Search, opening and importing, each as a ratio to a floor that is measured in the same run.
+
+    python -m benchmarks.speed --data FOLDER [--postgres URL] [--sizes 10000 100000]
+
+PostgreSQL is measured in a schema of its own, which is dropped afterwards.
+"""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from sqlalchemy import create_engine, make_url
+
+from benchmarks import intake
+from benchmarks.corpora import K, print_table
+from benchmarks.peers import add_options, run_peers
+from benchmarks.vector_cache import CachedEmbeddings
+from benchmarks.workload import USER, KnownEmbeddings, Workload
+from troth.memory import Memory
+
+TARGETS = {10_000: "6", 100_000: "2.5"}
+ROUNDS, ROUND_QUERIES, WRITES, PEER_QUERIES = 10, 50, 60, 30
+
+
+def timed(
+    work: Callable[[str], object], queries: Sequence[str], before: Callable[[], object] = tuple
+) -> list[float]:
+    """Milliseconds for each query. `before` is not counted."""
+    taken = []
+    for query in queries:
+        before()
+        started = time.perf_counter()
+        work(query)
+        taken.append(1000 * (time.perf_counter() - started))
+    return taken
+
+
+@cache
+def _writer(url: str, vectors: Path) -> Memory:
+    return Memory(url, embeddings=KnownEmbeddings.load(vectors))
+
+
+def _write(url: str, vectors: Path, text: str) -> None:
+    _writer(url, vectors).user(USER).open_session("elsewhere").add("user", text)
+
+
+def _peak_megabytes() -> float:
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, ru_maxrss starts from the parent's peak
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def _open(url: str, vectors: Path, query: str) -> tuple[float, float]:
+    embeddings = KnownEmbeddings.load(vectors)
+    size, started = _peak_megabytes(), time.perf_counter()
+    with Memory(url, embeddings=embeddings) as memory:
+        memory.user(USER).search(query, k=K)
+        return time.perf_counter() - started, _peak_megabytes() - size
+
+
+def _process() -> Executor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def measure(url: str, size: int, workload: Workload, vectors: Path) -> dict[str, float]:
+    embeddings, queries = workload.embeddings, workload.queries
+    matrix = embeddings.embed_documents(workload.texts(size))
+
+    def floor(query: str) -> object:
+        scores = matrix @ embeddings.vectors[query]
+        best = np.argpartition(scores, -K)[-K:]
+        return best[np.argsort(scores[best])]
+
+    with Memory(url, embeddings=embeddings) as memory, _process() as other:
+        workload.fill(memory, size)
+        seconds, megabytes = other.submit(_open, url, vectors, queries[-1]).result()
+        user = memory.user(USER)
+        search, session = partial(user.search, k=K), user.open_session("here")
+        search(queries[-1])
+        floors, warm = [], []
+        for start in range(
+            0, ROUNDS * ROUND_QUERIES, ROUND_QUERIES
+        ):  # in turns, so that both meet the same noise
+            floors += timed(floor, queries[start : start + ROUND_QUERIES])
+            warm += timed(search, queries[start : start + ROUND_QUERIES])
+        unused, texts = queries[ROUNDS * ROUND_QUERIES :], iter(workload.texts(2 * WRITES))
+        own = timed(search, unused[:WRITES], lambda: session.add("user", next(texts)))
+        foreign = timed(
+            search,
+            unused[WRITES : 2 * WRITES],
+            lambda: other.submit(_write, url, vectors, next(texts)).result(),
+        )
+    medians = {"floor": median(floors), "warm": median(warm), "own": median(own), "foreign": median(foreign)}
+    return medians | {"seconds": seconds, "megabytes": megabytes}
+
+
+@contextmanager
+def schema_in(url: str) -> Iterator[str]:
+    base, schema = make_url(url), f"bench_{uuid.uuid4().hex}"
+    admin = create_engine(base.set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT")
+    with admin.connect() as conn:
+        conn.exec_driver_sql(f"CREATE SCHEMA {schema}")
+        try:
+            yield base.update_query_dict({"options": f"-csearch_path={schema}"}).render_as_string(False)
+        finally:
+            conn.exec_driver_sql(f"DROP SCHEMA {schema} CASCADE")
+
+
+def report(results: dict[tuple[str, int], dict[str, float]]) -> None:
+    print_table(
+        "Search, p50",
+        [
+            "Database", "Memories", "Floor, ms", "Warm, ms", "Warm / floor", "Target",
+            "After a write / warm (target 2)", "After another process's write / warm (target 2)",
+        ],
+        (
+            [
+                database, f"{size:,}", f"{r['floor']:.2f}", f"{r['warm']:.2f}", f"{r['warm'] / r['floor']:.1f}",
+                TARGETS.get(size, "") if database == "SQLite" else "",
+                f"{r['own'] / r['warm']:.1f}", f"{r['foreign'] / r['warm']:.1f}",
+            ]
+            for (database, size), r in results.items()
+        ),
+    )  # fmt: skip
+    print_table(
+        "Opening a wall in a new process",
+        [
+            "Database",
+            "Memories",
+            "Seconds to the first hits (target 5)",
+            "Peak memory added, MB (target 400)",
+        ],
+        (
+            [name, f"{size:,}", f"{r['seconds']:.1f}", f"{r['megabytes']:.0f}"]
+            for (name, size), r in results.items()
+        ),
+    )
+
+
+def report_peers(environment: Path, workload: Workload, size: int, ours: dict[str, float]) -> None:
+    texts, queries = workload.texts(size), workload.queries[:PEER_QUERIES]
+    vectors = dict(zip(texts, workload.embeddings.embed_documents(texts), strict=True))
+    vectors |= {query: workload.embeddings.vectors[query] for query in queries}
+    rows = [["Troth", f"{ours['warm']:.1f}", f"{ours['warm'] / ours['floor']:.1f}"]]
+    for peer, result in run_peers(environment, {USER: texts}, [(USER, query) for query in queries], vectors):
+        if isinstance(result, str):
+            rows.append([peer, result, ""])
+        else:
+            taken = 1000 * median(result.seconds)
+            rows.append([peer, f"{taken:.1f}", f"{taken / ours['floor']:.0f}"])
+    print_table(f"Peers at {size:,} memories", ["", "p50, ms", "Times the floor"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add_options(parser)
+    parser.add_argument("--postgres", default=os.environ.get("TROTH_TEST_POSTGRES"), metavar="URL")
+    parser.add_argument("--sizes", type=int, nargs="+", default=list(TARGETS))
+    args = parser.parse_args()
+    workload, results = Workload(args.data, CachedEmbeddings(args.vectors)), {}
+    with tempfile.TemporaryDirectory() as folder:
+        vectors = Path(folder, "vectors.npz")
+        workload.embeddings.save(vectors)
+        for size in args.sizes:
+            results["SQLite", size] = measure(f"{folder}/{size}.db", size, workload, vectors)
+        for size in args.sizes if args.postgres else ():
+            with schema_in(args.postgres) as url:
+                results["PostgreSQL", size] = measure(url, size, workload, vectors)
+        report(results)
+        if not args.postgres:
+            print("\nPostgreSQL was skipped: pass --postgres or set TROTH_TEST_POSTGRES.")
+        report_peers(args.peers, workload, min(args.sizes), results["SQLite", min(args.sizes)])
+        intake.report_import(args.data, Path(folder))
+        intake.report_large_session(args.data, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from troth.memory.ranking.passages import WHOLE_BYTES, cut
+from troth.memory.ranking.periods import nearness
+from troth.memory.ranking.query import Query
+from troth.memory.ranking.terms import COUNT_MASK, stored_terms, term, words
+from troth.memory.ranking.threads import NO_SESSION, NO_THREADS
+
+
+def held(text):
+    return {key & ~COUNT_MASK for key in stored_terms(text, words(text))}
+
+
+@pytest.mark.parametrize(
+    ("text", "word"),
+    [
+        ("Le CAFÉ est fermé", "cafe"),
+        ("Goethestraße", "GOETHESTRASSE"),
+        ("ＴＯＫＹＯ", "tokyo"),
+        ("İstanbul", "istanbul"),
+        ("Ana’s bike", "ana"),
+        ("she bought shoes", "buying"),
+        ("我的护照过期了", "护照"),
+        ("来週の会議は大阪です", "会議"),
+        ("ｶﾞｲﾄﾞを読む", "ガイド"),
+        ("여권을 잃어버렸어요", "여권"),
+        ("ฉันชอบกินข้าวผัด", "ข้าว"),
+        ("मुझे किताबें पसंद हैं।", "किताबें"),
+        ("كَتَبَ الولد", "كتب"),
+        ("pass\u00adport", "passport"),
+        ("write to mia.li3818@example.com.", "mia.li3818@example.com"),
+        ("user.mia_li_3668.cards", "mia_li_3668"),
+        ("paid by credit_card_4421486", "4421486"),
+        ("call fetchWeatherData()", "weather"),
+        (json.dumps({"note": "first\nzebra"}), "zebra"),
+        (json.dumps({"city": "我在杭州"}), "杭州"),
+        ("dinner was 🍕", "🍕"),
+    ],
+)
+def test_a_word_is_found_however_it_was_written(text, word):
+    asked = {one.key for one in Query.of(word, None).terms}
+    assert asked and asked <= held(text)
+
+
+def test_an_indic_word_is_not_cut_at_its_vowel_signs():
+    assert words("मुझे किताब।") == ["मुझे", "किताब"]
+
+
+def test_the_stored_form_of_a_term_never_changes():
+    assert [hex(key) for key in stored_terms("Cats ran, cats", words("Cats ran, cats"))] == [
+        "0xd1525814ff917502",
+        "0xf9cc6889bea23f01",
+        "0x7016353779815600",
+        "0x7dc873096e878a00",
+    ]
+    assert term("running") == term("ran")
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [
+        ("ZFA04Y", True),
+        ("OBUTSV", True),
+        ("a@b.io", True),
+        ("gift_card_1", True),
+        ("250ms", False),
+        ("2024", False),
+        ("WHERE", False),
+    ],
+)
+def test_codes_and_addresses_are_identifiers_but_quantities_are_not(word, expected):
+    assert any(one.identifier for one in Query.of(f"about {word}?", None).terms) is expected
+
+
+@given(st.text("ab 。中\n", max_size=40), st.integers(0, 300))
+def test_passages_cover_a_page_in_whole_characters(piece, times):
+    data = (piece * times).encode()
+    ranges = cut(data)
+    assert (ranges[0][0], ranges[-1][1]) == (0, len(data))
+    assert all(after[0] <= before[1] for before, after in zip(ranges, ranges[1:], strict=False))  # noqa: RUF007
+    assert all(len(data[start:end].decode().encode()) <= WHOLE_BYTES for start, end in ranges)
+
+
+def test_a_word_under_a_forced_cut_is_whole_in_one_passage():
+    for place in range(325, 340):
+        data = ("山" * place + "护照" + "山" * 500).encode()
+        assert any("护照" in data[start:end].decode() for start, end in cut(data))
+
+
+@pytest.mark.parametrize(
+    ("query", "inside"),
+    [
+        ("on 3 May, 2023", True),
+        ("on May 3rd", True),
+        ("in may", True),
+        ("2023-05-03", True),
+        ("during 2023", True),
+        ("yesterday", True),
+        ("in May 2022", False),
+        ("in Sept", False),
+        ("may I ask", False),
+        ("on 31 February", False),
+    ],
+)
+def test_a_period_in_a_query_is_read(query, inside):
+    at = datetime(2023, 5, 3, 15, tzinfo=UTC).timestamp()
+    near = nearness(Query.of(query, None).periods, np.array([at]), at + 86400)[0]
+    assert near > 0.9 if inside else near < 0.1
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(NO_SESSION, 3)), max_size=30), st.integers(1, 7))
+def test_turns_are_linked_in_order_past_dead_rows_in_steps_of_any_size(rows, step):
+    rows = [(False, 0), *rows]
+    live, sessions = np.array([r[0] for r in rows]), np.array([r[1] for r in rows], np.int32)
+    threads = NO_THREADS
+    for end in range(step, len(rows) + step, step):
+        threads = threads.extended(live[:end], sessions[:end])
+    for row, (alive, session) in enumerate(rows):
+        linked = alive and session != NO_SESSION
+        thread = [at for at, other in enumerate(rows) if other == (True, session)] if linked else [row]
+        place, padded = thread.index(row), [0, *thread, 0]
+        assert (threads.before[row], threads.after[row]) == (padded[place], padded[place + 2])
+        assert (threads.first[row], threads.opens[row]) == (thread[0], place < 2)

@@ -1,0 +1,190 @@
+"""Fits the ranking's weights, and shows what each signal is worth and how well the weights carry over.
+
+    python -m training.ranking --data FOLDER [--vectors FILE]
+
+It prints the weights for memory/ranking/weights.py. `--common-words` writes the list of common words.
+"""
+
+import argparse
+import json
+import textwrap
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.corpora import SETS, Corpus, K, print_table, read_set
+from benchmarks.vector_cache import CachedEmbeddings
+from troth.memory import Memory
+from troth.memory.encoder import REPOSITORY, TOKENIZER, hub_file
+from troth.memory.ranking.pool import Pool
+from troth.memory.ranking.query import Query
+from troth.memory.ranking.signals import Evidence
+from troth.memory.ranking.table import Kind
+from troth.memory.ranking.traits import traits
+from troth.memory.ranking.weights import WEIGHTS
+from troth.memory.view import View
+
+NAMES = list(WEIGHTS)
+CANDIDATES = 150  # of the relevant passages, for each question
+RIDGE = 0.15
+SET_BALANCE = 0.5  # a set's questions weigh by its size to the minus this power
+RIVALS = slice(4, 16)  # the places around the last that is served
+MARGIN = 1.0
+HOPELESS = 0.05  # caps the loss of evidence that no weights could find
+COMMON_WORDS = 6000
+COMMON_WORDS_FILE = Path(__file__).parent.parent / "memory/ranking/data/common-words.txt"
+_NEVER = np.float32(-1e4)
+
+
+class Cases(NamedTuple):
+    """A row for each question, and in it a column for each candidate passage."""
+
+    signals: NDArray[np.float32]
+    fixed: NDArray[np.float32]  # the part of the score that is not fitted; far below zero for padding
+    pages: NDArray[np.int64]
+    targets: NDArray[np.float32]  # on the best passage of each page of evidence, its share of the evidence
+    sets: NDArray[np.str_]
+    corpora: NDArray[np.str_]
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Cases":
+        return Cases(*(part[chosen] for part in self))
+
+
+def gather(memory: Memory, corpus: Corpus, set_name: str) -> list[tuple[object, ...]]:
+    core, reader = memory._core, corpus.load(memory)._reader
+    with core.db.read() as conn:
+        view = View.open(core, conn, reader)
+    pool, cases = Pool(view.tables, view.as_of), []
+    for question in corpus.questions:
+        evidence = Evidence(pool, Query.of(question.text, core.embedder), view.as_of)
+        rows = np.flatnonzero(evidence.relevant())
+        rows = rows[np.argsort(-evidence.scores()[rows], kind="stable")[:CANDIDATES]]
+        values = evidence.signals() | traits(pool["words"], pool["marks"], pool.is_fact)
+        values |= {
+            "opening": pool.opens,
+            "source": (pool["kind"] != Kind.ASSISTANT) | values.get("source", False),
+        }
+        signals = np.zeros((CANDIDATES, len(NAMES)), np.float32)
+        for name, value in values.items():
+            signals[: len(rows), NAMES.index(name)] = value[rows]
+        fixed, pages = np.full(CANDIDATES, _NEVER, np.float32), np.full(CANDIDATES, -1)
+        fixed[: len(rows)] = evidence.with_rules(np.zeros(pool.size, np.float32))[rows]
+        pages[: len(rows)] = pool["n"][rows]
+        targets, refs = np.zeros(CANDIDATES, np.float32), [pool.passage(row)[0].ref for row in rows.tolist()]
+        targets[[refs.index(ref) for ref in question.evidence if ref in refs]] = 1 / len(question.evidence)
+        cases.append((signals, fixed, pages, targets, set_name, corpus.name))
+    return cases
+
+
+def fit(cases: Cases, names: Collection[str] = NAMES) -> NDArray[np.float64]:
+    """Lift each page of evidence over the other passages near the cut: a smooth stand-in for recall."""
+    from scipy.optimize import minimize
+
+    sizes = np.array([np.count_nonzero(cases.sets == name) for name in cases.sets])
+    question, place = np.nonzero(cases.targets)
+    worth = cases.targets[question, place] * (sizes.max() / sizes[question]) ** SET_BALANCE
+    evidence_pages = np.where(cases.targets > 0, cases.pages, -2)
+    is_evidence = np.array([np.isin(*pair) for pair in zip(cases.pages, evidence_pages, strict=True)])
+    offsets, flat = np.where(is_evidence, _NEVER, cases.fixed), cases.signals.reshape(-1, len(NAMES))
+    every = np.arange(len(sizes))[:, None]
+
+    def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        scores = (flat @ weights.astype(np.float32)).reshape(offsets.shape) + offsets
+        rivals = np.argpartition(-scores, (RIVALS.start, RIVALS.stop - 1), axis=1)[:, RIVALS]
+        gaps = cases.signals[question, place] - cases.signals[every, rivals].mean(axis=1)[question]
+        served = 1 / (1 + np.exp(MARGIN - gaps @ weights))
+        slope = -(worth * served * (1 - served) / (HOPELESS + served)) @ gaps
+        return RIDGE * weights @ weights - worth @ np.log(HOPELESS + served), slope + 2 * RIDGE * weights
+
+    start = np.array([name in names for name in NAMES], np.float64)
+    bounds = [(0, None if free else 0) for free in start]
+    return np.asarray(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x)
+
+
+def recalls(cases: Cases, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    order = np.argsort(-(cases.signals @ weights.astype(np.float32) + cases.fixed), axis=1, kind="stable")
+    found = []
+    for ranked, pages, targets in zip(order, cases.pages, cases.targets, strict=True):
+        served = list(dict.fromkeys(pages[ranked].tolist()))[:K]
+        found.append(targets[np.isin(pages, served)].sum())
+    return np.array(found, np.float64)
+
+
+def left_out(cases: Cases, groups: NDArray[np.str_]) -> NDArray[np.float64]:
+    """Each question's recall under weights that were fitted without its group."""
+    found = np.zeros(len(groups))
+    for group in np.unique(groups):
+        found[groups == group] = recalls(cases.where(groups == group), fit(cases.where(groups != group)))
+    return found
+
+
+def report(cases: Cases) -> None:
+    def by_set(found: NDArray[np.float64]) -> list[float]:
+        return [float(found[cases.sets == name].mean()) for name in SETS]
+
+    weights, unseen = fit(cases), left_out(cases, cases.corpora)
+    print_table(
+        "Each signal left out, and the rest fitted again",
+        ["Without", "Fitted weight", "Shipped weight", *SETS],
+        [
+            ["(nothing)", "", "", *by_set(recalls(cases, weights))],
+            *(
+                [
+                    name,
+                    f"{weight:.1f}",
+                    f"{WEIGHTS[name]:.1f}",
+                    *by_set(recalls(cases, fit(cases, set(NAMES) - {name}))),
+                ]
+                for name, weight in zip(NAMES, weights, strict=True)
+            ),
+        ],
+    )
+    print_table(
+        "Recall@10 on data that the fit did not see",
+        ["Left out of the fit", *SETS],
+        [["The corpus", *by_set(unseen)], ["The whole set", *by_set(left_out(cases, cases.sets))]],
+    )
+    print_table(
+        "Each corpus, left out of the fit",
+        ["Corpus", "Questions", "Recall@10"],
+        (
+            [name, np.count_nonzero(cases.corpora == name), float(unseen[cases.corpora == name].mean())]
+            for name in dict.fromkeys(cases.corpora.tolist())
+        ),
+    )
+
+
+def write_common_words() -> None:
+    """The model's vocabulary lists its words from the most frequent down."""
+    vocabulary = json.loads(Path(hub_file(REPOSITORY, TOKENIZER)).read_text("utf-8"))["model"]["vocab"]
+    words = [w for w in sorted(vocabulary, key=vocabulary.get) if w.isascii() and w.isalpha() and len(w) > 3]
+    credit = (
+        f"# The first words of the vocabulary of {REPOSITORY} (Apache-2.0), written by training/ranking.py."
+    )
+    COMMON_WORDS_FILE.write_text(f"{credit}\n{textwrap.fill(' '.join(words[:COMMON_WORDS]), 110)}\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    action = parser.add_mutually_exclusive_group(required=True)
+    action.add_argument("--data", type=Path, help="the folder with locomo.jsonl and beam.jsonl")
+    action.add_argument("--common-words", action="store_true")
+    parser.add_argument("--vectors", type=Path, help="a file that keeps the vectors between runs")
+    args = parser.parse_args()
+    if args.common_words:
+        write_common_words()
+        return
+    with Memory(":memory:", embeddings=CachedEmbeddings(args.vectors)) as memory:
+        rows = [
+            case for name in SETS for one in read_set(args.data, name) for case in gather(memory, one, name)
+        ]
+    report(Cases(*map(np.array, zip(*rows, strict=True))))
+
+
+if __name__ == "__main__":
+    main()

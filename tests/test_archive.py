@@ -8,10 +8,12 @@ from tests.furnished import ODD, fill, standing
 from tests.support import behind_its_back, texts
 from tests.terminal import Troth, plain_store, write_lines
 from troth.guards import Budget, GenerationCache
+from troth.integration import TrothStore
 from troth.memory import ConflictError, CorruptBlobError, InputError, Memory, Screen, StoreError
 from troth.memory.archive import archive_lines, export_user, restore_user
 from troth.memory.archive.format import EntryLine
 from troth.memory.entry import COLUMNS
+from troth.memory.limits import JSON_DEPTH
 from troth.memory.verify import verify
 
 
@@ -56,6 +58,16 @@ def test_an_archive_holds_one_user_and_only_its_owner_reads_it(file):
 
 def test_the_archive_has_every_column_that_is_not_derived():
     assert set(COLUMNS) - set(EntryLine.model_fields) == {"n", "size", "screened"}
+
+
+def test_store_items_and_the_deepest_metadata_are_restored(source, file, target):
+    deep = {"a": json.loads("[" * (JSON_DEPTH - 1) + "]" * (JSON_DEPTH - 1))}
+    source.user("ana").remember("Deep.", field="deep", metadata=deep)
+    TrothStore(source, wall_for=lambda _: "user:ana").put(("notes",), "k", {"drink": "tea"})
+    export_user(source._core, "ana", file)
+    restore_user(target._core, file)
+    assert target.user("ana").get("deep").metadata == deep
+    assert TrothStore(target, wall_for=lambda _: "user:ana").get(("notes",), "k").value == {"drink": "tea"}
 
 
 def test_restoring_twice_adds_nothing(file, target):

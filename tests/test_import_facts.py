@@ -157,7 +157,7 @@ def test_the_source_sets_the_tier(troth, save):
 
 
 def test_a_row_goes_to_its_own_user_and_the_option_takes_the_rest(troth, save):
-    file = save('{"user_id": 7, "facts": ["a", {"text": "b", "user_id": "Ana"}]}\n{"text": "c"}\n')
+    file = save('{"user_id": 7, "facts": ["a", {"text": "b", "user": "Ana"}]}\n{"text": "c"}\n')
     found = would_store(troth, file, "-u", "ben", keys=("namespace", "text"))
     assert found == [("user:7", "a"), ("user:Ana", "b"), ("user:ben", "c")]
 

@@ -1,6 +1,8 @@
 """Whatever is in a file, only TrothError comes out. TROTH_FUZZ_ROUNDS sets how long to try."""
 
+import base64
 import copy
+import hashlib
 import json
 import os
 import random
@@ -183,7 +185,7 @@ def test_import_messages_raises_only_troth_errors(store):
 
 def test_the_fact_reader_raises_only_troth_errors():
     more = {"locked": "no", "based_on": "a b", "metadata": '{"a": 1}', "tier": "canon", "agent": "e", "id": 1}
-    rows = [AS_JSON[0] | more, {"user": "u", "facts": ["x", AS_JSON[1]]}]
+    rows = [AS_JSON[0] | more, {"user": "u", "facts": [AS_JSON[1]]}]
     fuzz(ROUNDS * 5, lambda rng, _: read(damaged(rng, rows)))
     fuzz(ROUNDS * 5, lambda rng, _: read(mangled(rng, mangled(rng, CLEAN.encode()))))
 
@@ -244,9 +246,21 @@ def test_an_image_past_a_limit_is_refused(store, image, name):
 def test_a_file_past_the_limit_is_refused_under_a_memory_cap(path, tmp_path):
     (tmp_path / "huge.jsonl").touch()
     os.truncate(tmp_path / "huge.jsonl", 4 * FILE_BYTES)
-    code = "import resource as r; r.setrlimit(r.RLIMIT_AS, (2 << 30,) * 2); import troth.integration.cli as c; c.main()"
+    code = "import resource; resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))\n"
+    code += "from troth.integration.cli import main; main()"
     command = [sys.executable, "-c", code, "import", tmp_path / "huge.jsonl", "-u", "ana", "--db", path]
     env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=120)
     assert (done.returncode, done.stderr.endswith("the limit is 1 GiB\n")) == (1, True)
     assert not os.path.exists(path)
+
+
+def test_a_small_image_cannot_repeat_a_blob_past_the_limit(store, image):
+    data = b"x" * (FILE_BYTES // 1000)
+    digest = hashlib.sha256(data).hexdigest()
+    pages = [{"step": step, "role": "t", "digest": digest, "len": len(data)} for step in range(1001)]
+    manifest = {"version": "recall.v1", "session_id": "s", "world_ver": len(pages), "pages": pages}
+    (image / "manifest.json").write_text(json.dumps(manifest))
+    (image / "cas.json").write_text(json.dumps({digest: base64.b64encode(data).decode()}))
+    with pytest.raises(LimitError, match="1 GiB"):
+        store.user("ana").import_image(image)

@@ -62,7 +62,7 @@ def read_contents(document: Document, settings: Settings) -> Contents:
         nodes = read_nodes(document)
         if kind is not Kind.FACTS and holds_transcripts(nodes):
             return _transcripts(document, find_sessions(nodes), settings)
-        rows = json_rows(nodes, columns["text"], inherit=(*columns["user"], *columns["agent"]))
+        rows = json_rows(nodes, columns["text"], inherit=(columns["user"], columns["agent"]))
     else:
         rows = _table(document, columns)
     if not rows:

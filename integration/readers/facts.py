@@ -19,7 +19,7 @@ from .values import fold, to_bool, to_list, to_name, to_share
 
 log = logging.getLogger("troth")
 
-# What each part of a fact is called in other stores. The first name that a file has is used.
+# What each part of a fact is called in other stores. The first name that a row has is used.
 COLUMNS = {
     "text": ("text", "memory", "fact", "content", "page_content", "memory_text", "statement", "body", "note"),
     "user": ("user_id", "user", "userid", "uid", "username", "user_name"),
@@ -58,32 +58,45 @@ def to_facts(
 ) -> list[FileFact]:
     """`source` is for the rows that have none. Columns that are no part of a fact go to its metadata."""
     present = {name for row in rows for name in row.values}
-    # One column for the whole file: a row with a blank `text` must not be filled from its `note`.
-    used = {part: next((name for name in names if name in present), None) for part, names in columns.items()}
-    if rows and used["text"] is None:
+    # One column holds the text in the whole file: a row with a blank `text` is not filled from its `note`.
+    columns = {
+        **columns,
+        "text": [name for name in columns["text"] if name in present][:1] or columns["text"],
+    }
+    if rows and present.isdisjoint(columns["text"]):
         raise InputError(
             f"{rows[0].where}: the row has no {' or '.join(columns['text'][:4])}, and is not a message; it "
             f"has {', '.join(rows[0].values) or 'nothing':.200}. Name the fact's column with --text-column."
         )
-    parts = {name: part for part, name in used.items() if name is not None}
-    dates = dates.settled_by(row.values.get(used[part] or "") for row in rows for part in _DATES)
-    facts = []
+    dates = dates.settled_by(row.first(*columns[part]) for row in rows for part in _DATES)
+    facts, kept = [], set[str]()
     for row in rows:
+        others = dict(row.values)
+        given = _take_parts(others, columns)
+        others = {name: value for name, value in others.items() if name not in _DERIVED}
+        kept.update(others)
         with placing(row.where):
-            given = {parts[name]: value for name, value in row.values.items() if name in parts}
-            others = {name: value for name, value in row.values.items() if name not in parts}
             reader = destination.reader(given.pop("user", None), given.pop("agent", None))
             fact = _typed({"source": source} | given, others, dates)
             if "tier" not in fact and (fact["source"] is not None or not is_doctrine(reader.own)):
                 fact = normalize_memory(fact)
             own_id = str(others["id"]) if "id" in others else None
             facts.append(FileFact(reader, draft_fact(fact, reader.own, _SOURCES), row.where, own_id))
-    if kept := sorted(present - parts.keys() - set(_DERIVED)):
+    if kept:
         log.warning(
-            "these columns are no part of a fact, and are kept in its metadata: %.200s", ", ".join(kept)
+            "these columns are no part of a fact, and go to its metadata: %.200s", ", ".join(sorted(kept))
         )
     _warn_of_look_alikes(fact.reader.own for fact in facts)
     return facts
+
+
+def _take_parts(values: dict[str, Any], columns: Columns) -> dict[str, Any]:
+    """Row by row, or one that says `user` where the others say `user_id` would go to the wrong wall."""
+    names = {part: next(filter(values.__contains__, names), None) for part, names in columns.items()}
+    parts = {part: values[name] for part, name in names.items() if name is not None}
+    for name in names.values():
+        values.pop(name or "", None)
+    return parts
 
 
 def _typed(fact: dict[str, Any], others: dict[str, Any], dates: Dates) -> dict[str, Any]:
@@ -100,8 +113,7 @@ def _typed(fact: dict[str, Any], others: dict[str, Any], dates: Dates) -> dict[s
             fact[part] = to_name(part, value)
         elif isinstance(value, str) and (part == "tier" or (part == "source" and fold(value) in _SOURCES)):
             fact[part] = fold(value)
-    extra = {name: value for name, value in others.items() if name not in _DERIVED}
-    return fact | {"metadata": extra | _metadata(fact.get("metadata", {}))}
+    return fact | {"metadata": others | _metadata(fact.get("metadata", {}))}
 
 
 def _metadata(value: object) -> dict[str, Any]:

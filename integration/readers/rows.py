@@ -51,16 +51,27 @@ def table_rows(document: Document, expect: Sequence[str], known: Collection[str]
     return [Row(document.name, line, values) for line, values in read_table(document, expect, known)]
 
 
-def json_rows(nodes: Iterable[Node], expect: Sequence[str], inherit: Collection[str] = ()) -> list[Row]:
-    """Rows may stand in an envelope, such as {"results": [...]}, and take the keys in `inherit` from it."""
+def json_rows(
+    nodes: Iterable[Node], expect: Sequence[str], inherit: Sequence[Sequence[str]] = ()
+) -> list[Row]:
+    """Rows may stand in an envelope, such as {"results": [...]}.
+
+    `inherit` lists what they take from it unless they have their own, each with all its spellings.
+    """
     rows = []
     for node in (item for top in nodes for item in (top.items() if isinstance(top.data, list) else [top])):
         if (key := _enveloped(node.data, expect)) is None:
             rows += [_row(node, expect)] if node.data != {} else []
             continue
-        shared = {name: value for name, value in _row(node, expect).values.items() if name in inherit}
+        shared = {
+            name: value
+            for name, value in _row(node, expect).values.items()
+            if any(name in names for names in inherit)
+        }
         inner = (_row(item, expect) for item in node.member(key).items() if item.data != {})
-        rows += [row._replace(values=shared | row.values) for row in inner]
+        for row in inner:
+            own = {name for names in inherit if row.first(*names) is not None for name in names}
+            rows.append(row._replace(values={k: v for k, v in shared.items() if k not in own} | row.values))
     return rows
 
 

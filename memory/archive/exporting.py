@@ -6,7 +6,6 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, and_, or_, select
@@ -23,6 +22,7 @@ from ..erasure import USER_TABLES
 from ..errors import NotFoundError, StoreError
 from ..ledger.rows import by_principal, in_wall
 from ..limits import FILE_BYTES
+from ..paths import to_path
 from ..view import damaged
 from ..walls import Actor, Reader
 from .format import FORMAT, EntryLine, EventLine
@@ -39,12 +39,12 @@ _ENTRIES = (
     )
     .order_by(schema.entries.c.n)
 )
-_PLAIN = [name for name in EntryLine.model_fields if name in COLUMNS and name not in ("metadata", "details")]
+_PLAIN = [name for name in EntryLine.model_fields if name in COLUMNS and name != "details"]
 
 
 def export_user(core: Core, user: str, path: str | os.PathLike[str]) -> dict[str, int]:
     """Write the user's archive to a file that only its owner can read, and count its lines by kind."""
-    target, counts = Path(path), Counter[str]()
+    target, counts = to_path("the archive", path), Counter[str]()
 
     def encoded() -> Iterator[bytes]:
         for line in archive_lines(core, user):
@@ -111,7 +111,7 @@ def _wall_lines(conn: Connection, namespace: str, wall: int) -> Iterator[Dict]:
     sessions, trail = schema.sessions.c, schema.trail.c
     listed = select(*sessions["name", "finished", "image"]).where(sessions.wall == wall).order_by(sessions.n)
     for row in conn.execute(listed).all():
-        yield {"type": "session", "wall": namespace, **row._mapping, "image": json.loads(row.image or "null")}
+        yield {"type": "session", "wall": namespace, **row._mapping}
     for row in stream(conn, _ENTRIES.where(schema.entries.c.wall == wall)):
         entry = Entry.from_row(namespace, row[:-1])
         if not isinstance(row.bytes, bytes) or digest_of(row.bytes) != entry.digest:
@@ -121,7 +121,6 @@ def _wall_lines(conn: Connection, namespace: str, wall: int) -> Iterator[Dict]:
             "wall": namespace,
             **_content(row.bytes),
             **{name: getattr(entry, name) for name in _PLAIN},
-            "metadata": entry.load_metadata() or None,
             "details": json.loads(entry.details.dump() or "null"),
         }
     noted = select(*trail["action", "target", "reason", "at"]).where(trail.wall == wall).order_by(trail.n)

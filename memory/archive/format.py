@@ -32,9 +32,23 @@ def _checked_time(value: float) -> float:
     return value
 
 
+def _checked_object(text: str) -> str:
+    try:
+        json.dumps(_load(text), allow_nan=False)
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError("it holds a number that JSON does not allow") from None
+    if not text.isascii():
+        raise InputError("JSON inside a line must be ASCII")
+    return text
+
+
 # Pydantic's own `str` refuses lone surrogates, which a store takes.
 Name = Annotated[str, PlainValidator(lambda value: check_name("it", value))]
 Unix = Annotated[float, AfterValidator(_checked_time)]
+# JSON as the store holds it, in a string: inside a line, it would nest one level deeper than it may.
+JsonObject = Annotated[str, AfterValidator(_checked_object)]
 Id = Annotated[str, Field(pattern=r"^[fp]_[0-9a-f]{20}$")]
 
 
@@ -51,7 +65,7 @@ class SessionLine(Line):
     wall: Name
     name: Name
     finished: bool
-    image: dict[Any, Any] | None = None
+    image: JsonObject | None = None
 
 
 class EntryLine(Line):
@@ -77,7 +91,7 @@ class EntryLine(Line):
     sealed: Name | None = None
     admitted: bool
     forgotten: Name | None = None
-    metadata: dict[Any, Any] | None = None
+    metadata: JsonObject | None = None
     details: dict[Any, Any] | None = None
 
 
@@ -133,7 +147,6 @@ class Held:
 
     line: EntryLine
     data: bytes
-    metadata: str | None
     details: Details
 
 
@@ -180,11 +193,11 @@ class Archive:
                 raise InputError("it belongs to a wall that is not the user's")
             self.walls.add(line.wall)
         if isinstance(line, SessionLine):
-            if _dump("image", line.image):
-                _validated(Manifest, line.image)
+            if line.image is not None:
+                _validated(Manifest, json.loads(line.image))
             self.sessions[line.wall, line.name] = line
         elif isinstance(line, EntryLine):
-            held = Held(line, _bytes(line), _dump("metadata", line.metadata), _details(line.details or {}))
+            held = Held(line, _bytes(line), _details(line.details or {}))
             self._check_links(held)
             self.entries[line.wall, line.id] = held
         elif isinstance(line, TrailLine):
@@ -208,8 +221,7 @@ class Archive:
             raise InputError("a page must have a session and a step, and a fact neither")
         if is_page and ((line.wall, line.session) not in self.sessions or line.source not in ROLE_TIERS):
             raise InputError("the page's session is not listed, or its role is unknown")
-        if line.metadata:
-            check_size("metadata", held.metadata or "", METADATA_BYTES)
+        check_size("metadata", line.metadata or "", METADATA_BYTES)
         if len(details.based_on) != len(details.based_in):
             raise InputError("based_on and based_in differ in length")
         # Resting only on what came before rules out a circle.
@@ -225,13 +237,13 @@ def is_archive(text: str) -> bool:
 
 def _load(text: str) -> dict[str, Any]:
     try:
-        value = load_json("the line", text)
+        value = load_json("it", text)
     except LimitError:
         raise
     except ValueError:
-        raise InputError("the line is cut off or is not JSON") from None
+        raise InputError("it is cut off or is not JSON") from None
     if not isinstance(value, dict):
-        raise InputError("the line must hold a JSON object")
+        raise InputError("it must hold a JSON object")
     return value
 
 
@@ -273,13 +285,6 @@ def _bytes(line: EntryLine) -> bytes:
     return data
 
 
-def _dump(what: str, value: dict[Any, Any] | None) -> str | None:
-    try:
-        return json.dumps(value, allow_nan=False, separators=(",", ":")) if value else None
-    except ValueError:
-        raise InputError(f"{what} holds a number that JSON does not allow") from None
-
-
 def _details(given: dict[Any, Any]) -> Details:
     values: dict[str, Any] = {}
     for name, value in given.items():
@@ -291,5 +296,5 @@ def _details(given: dict[Any, Any]) -> Details:
         else:
             raise InputError(f"details: {name!r:.40} is unknown or of the wrong type")
     if "image" in values:
-        _dump("details: image", _load(values["image"]))
+        _checked_object(values["image"])
     return Details(**values)

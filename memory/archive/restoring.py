@@ -1,11 +1,9 @@
 """Stores an archive, whole or not at all. It can add to a wall and hide more of it, but never unhide."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Column, Integer, LargeBinary, select
@@ -27,6 +25,7 @@ from ..ledger import tallies
 from ..ledger.events import Serve, Served
 from ..limits import FILE_BYTES, check_size
 from ..messages import Message
+from ..paths import to_path
 from ..policy import announce
 from ..recording import ensure_session, find_session, finish_session, page_item
 from ..walls import Actor, Reader, parse_namespace, user_of
@@ -48,9 +47,10 @@ def restore_user(
     core: Core, path: str | os.PathLike[str], user: str | None = None, progress: Progress | None = None
 ) -> Restored:
     """Restore an archive's file, under its own user's id or under `user`."""
+    path = to_path("the archive", path)
     try:
-        check_size(os.fspath(path), Path(path).stat().st_size, FILE_BYTES)
-        with Path(path).open(encoding="utf-8-sig") as file:
+        check_size(os.fspath(path), path.stat().st_size, FILE_BYTES)
+        with path.open(encoding="utf-8-sig") as file:
             archive = Archive.read(os.fspath(path), file)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -147,7 +147,7 @@ class _Restore:
             if found and found.finished:
                 closed.add((namespace, line.name))
             elif line.finished:
-                finish_session(change, namespace, line.name, json.dumps(line.image) if line.image else None)
+                finish_session(change, namespace, line.name, line.image)
         return closed
 
     def _add_trail(self, change: Change) -> None:
@@ -201,7 +201,7 @@ class _Restore:
             ref=line.ref,
             witness=line.witness,
             forgotten=forgotten,
-            metadata=held.metadata,
+            metadata=line.metadata,
             details=held.details._replace(based_in=tuple(map(self.wall, held.details.based_in))),
         )
         change.add(entry, prepared)

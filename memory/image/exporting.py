@@ -15,6 +15,7 @@ from ..entry import Entry
 from ..errors import InputError, NotFoundError, StoreError
 from ..gate import DEFAULT_REASON, sealed_descriptor
 from ..pages import qid_of
+from ..paths import to_path
 from ..reading import read
 from ..recording import find_session
 from ..records import Status
@@ -30,7 +31,6 @@ from .format import (
     OwnKeys,
     read_blobs,
     syndrome,
-    to_path,
 )
 
 _DESCRIPTOR_CHARACTERS = 120
@@ -38,7 +38,7 @@ _DESCRIPTOR_CHARACTERS = 120
 
 def export_image(core: Core, reader: Reader, session: str, folder: str | os.PathLike[str]) -> Path:
     manifest, blobs = read(core, reader, lambda view: _gather(view, session))
-    target, listing = to_path(folder), [json.dumps(manifest, indent=2).encode(), b"\n"]
+    target, listing = to_path("the image's folder", folder), [json.dumps(manifest, indent=2).encode(), b"\n"]
     try:
         if not target.exists():
             with new_folder(target) as draft:

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import os
 import struct
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..content import digest_of, to_bytes
-from ..errors import CorruptImageError, InputError, LimitError
+from ..errors import CorruptImageError, LimitError
 from ..limits import FILE_BYTES, PAGE_BYTES, check_size, load_json
 
 VERSION = "recall.v1"
@@ -92,13 +91,6 @@ def syndrome(digest: str, length: int, taint: int, quarantined: bool, qid: str) 
     ]
 
 
-def to_path(folder: object) -> Path:
-    text = os.fspath(folder) if isinstance(folder, os.PathLike) else folder
-    if not isinstance(text, str) or not text or "\0" in text:
-        raise InputError(f"an image's folder must be a path, not {folder!r:.80}")
-    return Path(text)
-
-
 def read_image(folder: Path) -> Image:
     """The whole image, checked. Errors name places and never quote a value, which may be poison."""
     raw = _load(folder / MANIFEST)
@@ -172,6 +164,8 @@ def _check_pages(manifest: Manifest, blobs: dict[str, bytes]) -> None:
         if page.len != len(blobs[page.digest]):
             raise CorruptImageError(f"{MANIFEST}: the len of page {step} is not that of its blob")
         check_size(f"page {step}", page.len, PAGE_BYTES)
+    # Pages can share a blob, so two small files could otherwise ask for terabytes of work.
+    check_size("the sum of the image's pages", sum(page.len for page in pages), FILE_BYTES)
     for change in manifest.tombstones():
         at = -1 if change.step is None else change.step
         if not 0 <= at < len(pages) or change.digest not in (None, "", pages[at].digest):

@@ -13,18 +13,19 @@ from ..errors import CorruptImageError, InputError, LimitError
 from ..gate import DEFAULT_REASON
 from ..intake import Progress, prepare
 from ..messages import Message, check_message
+from ..paths import to_path
 from ..recording import Transcript, append_pages, find_session, finish_session, page_item, stored_count
 from ..times import to_unix
 from ..trust import hide
 from ..walls import Reader
-from .format import MANIFEST, QUARANTINED, Image, ImagePage, OwnKeys, read_image, to_path
+from .format import MANIFEST, QUARANTINED, Image, ImagePage, OwnKeys, read_image
 
 _CODE = re.compile(r"[A-Z][A-Z0-9_]{0,31}")
 
 
 def import_image(core: Core, reader: Reader, folder: str | os.PathLike[str], session: str | None) -> str:
     """Returns the session's id."""
-    return store_image(core, reader, read_image(to_path(folder)), session)[0]
+    return store_image(core, reader, read_image(to_path("the image's folder", folder)), session)[0]
 
 
 def store_image(
@@ -60,6 +61,8 @@ def _message(core: Core, image: Image, page: ImagePage, forgotten: str | None) -
             ref=own.ref,
             witness=page.witness or None,
         )
+        for what, name in (("qid", page.qid), ("its tombstone's reason", forgotten)):
+            check_name(what, name or "")
         valid_until = None if own.valid_until is None else to_unix("valid_until", own.valid_until)
     except LimitError:
         raise

@@ -74,7 +74,7 @@ def sizes(conn: Connection, namespaces: Sequence[str]) -> dict[str, int]:
 
 
 def tiers(conn: Connection, ids_by_wall: Mapping[str, Iterable[str]]) -> dict[tuple[str, str], Tier]:
-    found = {}
+    found: dict[tuple[str, str], Tier] = {}
     for namespace, ids in ids_by_wall.items():
         wall = select(_W.id).where(_W.key == key_of(namespace)).scalar_subquery()
         for some in chunks([name for name in ids if name.isascii() and name.isprintable()]):

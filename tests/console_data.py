@@ -10,7 +10,7 @@ from troth.memory.db.guard_schema import boundary_counts
 from troth.memory.times import to_datetime
 
 DOCTRINE = [
-    "Ella is the travel companion of Fjordline Tours.",
+    "Ella is the travel companion of a small tour company.",
     "Ella grew up in Bergen and speaks Norwegian and English.",
     "A booking can be changed free of charge up to 48 hours before the trip.",
     "Dogs travel free on every ferry.",

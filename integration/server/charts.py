@@ -65,4 +65,4 @@ def timeline(points: Iterable[tuple[int, str, int]], order: Sequence[str], short
 def _round_up(count: int) -> int:
     """A round number whose half is whole too."""
     unit: int = 10 ** max(len(str(count)) - 2, 0)
-    return next(n * unit for n in (2, 4, 6, 10, 16, 20, 30, 40, 60, 80, 100) if n * unit >= count)
+    return next(n * unit for n in (2, 4, 6, 10, 16, 20, 30, 40, 50, 60, 80, 100) if n * unit >= count)

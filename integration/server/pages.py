@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from typing import Any
 
 from fastapi import APIRouter, Response
 
@@ -26,7 +27,7 @@ _EVENTS_FOR_A_PAGE = 2000  # more than the largest request serves
 
 def _cards(visit: Visit, wanted: list[tuple[str, str]]) -> dict[tuple[str, str], Card]:
     """Memories by wall and id, each as its own wall sees it. An erased one is left out."""
-    found = {}
+    found: dict[tuple[str, str], Card] = {}
     for namespace in dict.fromkeys(namespace for namespace, _ in wanted):
         try:
             scope = visit.memory._as_operator(namespace)
@@ -37,7 +38,7 @@ def _cards(visit: Visit, wanted: list[tuple[str, str]]) -> dict[tuple[str, str],
     return found
 
 
-def _usage(visit: Visit, namespace: str | None) -> dict[str, object]:
+def _usage(visit: Visit, namespace: str | None) -> dict[str, Any]:
     usage = insight.usage(visit.memory._core, namespace, TOP)
     return {"usage": usage, "cards": _cards(visit, [use[:2] for use in usage.most_served])}
 
@@ -105,7 +106,7 @@ def walls(visit: Admin) -> Response:
     return visit.page("walls", walls=found, part=part, offset=offset, rows=ROWS)
 
 
-def _wall_page(visit: Visit, scope: Scope, tab: str, **values: object) -> Response:
+def _wall_page(visit: Visit, scope: Scope, tab: str, **values: Any) -> Response:
     return visit.page(tab, namespace=scope.namespace, user=user_of(scope.namespace), tab=tab, **values)
 
 
@@ -144,7 +145,7 @@ def memory(visit: Admin) -> Response:
     return memory_page(visit)
 
 
-def memory_page(visit: Visit, **values: object) -> Response:
+def memory_page(visit: Visit, **values: Any) -> Response:
     scope = visit.wall()
     card, history = inspection.card_with_history(scope, visit.query.required("id"))
     served, _ = _requests(visit, TOP, namespace=card.namespace, memory_id=card.id)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
 from .. import inventory
 from ..core import Core
@@ -111,7 +111,7 @@ def usage(core: Core, namespace: str | None, top: int) -> Usage:
         )
 
 
-def _sample(conn: Connection, namespace: str | None, user: str | None) -> list[Row[Any]]:
+def _sample(conn: Connection, namespace: str | None, user: str | None) -> list[Any]:
     c = events.c
     query = select(c.retrieval_id, c.kind, c.namespace, c.principal, c.actor, c.ts_unix)
     if user is not None:
@@ -127,7 +127,7 @@ def _sample(conn: Connection, namespace: str | None, user: str | None) -> list[R
     return rows
 
 
-def _shares(conn: Connection, hits: Sequence[Row[Any]], own: str | None) -> list[WallShare]:
+def _shares(conn: Connection, hits: Sequence[Any], own: str | None) -> list[WallShare]:
     if not hits:
         return []
     served = Counter(row.namespace for row in hits)

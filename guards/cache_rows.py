@@ -2,14 +2,22 @@
 
 import secrets
 
-from sqlalchemy import Connection, and_, delete, or_, select, update
+from sqlalchemy import Connection, and_, bindparam, delete, or_, select, update
 
 from ..memory.content import check_name, digest_of, to_bytes
 from ..memory.db.columns import key_of
 from ..memory.db.database import Database
 from ..memory.db.guard_schema import cache, cache_blobs
 
-ITS_BLOB = and_(cache_blobs.c.user_key == cache.c.user_key, cache_blobs.c.digest == cache.c.digest)
+_ITS_BLOB = and_(cache_blobs.c.user_key == cache.c.user_key, cache_blobs.c.digest == cache.c.digest)
+_ROW = and_(cache.c.user_key == bindparam("owner"), cache.c.key == bindparam("slot"))
+_HELD = and_(_ROW, cache.c.maker == bindparam("holder"))
+_READ = (
+    select(cache.c.digest, cache.c.is_text, cache_blobs.c.bytes).outerjoin(cache_blobs, _ITS_BLOB).where(_ROW)
+)
+_HIT = update(cache).where(_ROW).values(hits=cache.c.hits + 1)
+_RENEW = update(cache).where(_HELD)
+_FINISH = update(cache).where(_HELD).values(maker=None, leased_until=None, misses=cache.c.misses + 1)
 
 
 def owner_key(user: str | None) -> str:
@@ -24,15 +32,14 @@ class Slot:
         self._lease = lease
         self._owner, self._key = owner_key(user), key_of(check_name("key", key))
         self._maker = secrets.token_hex(16)
-        self._row = and_(cache.c.user_key == self._owner, cache.c.key == self._key)
-        self._held = and_(self._row, cache.c.maker == self._maker)
+        self._row = {"owner": self._owner, "slot": self._key}
+        self._held = self._row | {"holder": self._maker}
         self._damaged: str | None = None
 
     def read(self) -> bytes | str | None:
         """The artefact, if it is there and whole."""
-        query = select(cache.c.digest, cache.c.is_text, cache_blobs.c.bytes).outerjoin(cache_blobs, ITS_BLOB)
         with self._db.read() as conn:
-            digest, is_text, data = conn.execute(query.where(self._row)).first() or (None, False, None)
+            digest, is_text, data = conn.execute(_READ, self._row).first() or (None, False, None)
         if not isinstance(data, bytes) or digest_of(data) != digest:
             self._damaged = digest
             return None
@@ -40,7 +47,7 @@ class Slot:
 
     def count_hit(self) -> None:
         with self._db.write() as conn:
-            conn.execute(update(cache).where(self._row).values(hits=cache.c.hits + 1))
+            conn.execute(_HIT, self._row)
 
     def claim(self) -> bool:
         """Become the maker, unless another is, or has finished since `read`."""
@@ -57,23 +64,20 @@ class Slot:
 
     def renew(self) -> None:
         with self._db.write() as conn:
-            conn.execute(
-                update(cache).where(self._held).values(leased_until=self._db.now(conn) + self._lease)
-            )
+            conn.execute(_RENEW, {**self._held, "leased_until": self._db.now(conn) + self._lease})
 
     def release(self) -> None:
         with self._db.write() as conn:
-            conn.execute(delete(cache).where(self._held))
+            conn.execute(delete(cache).where(_HELD), self._held)
 
     def fill(self, artefact: bytes | str) -> bool:
         """Store it, unless the lease was lost, as it is when its user is erased meanwhile."""
         data = to_bytes(artefact)
         digest = digest_of(data)
-        made = {"digest": digest, "is_text": isinstance(artefact, str), "misses": cache.c.misses + 1}
         with self._db.write() as conn:
             self._lock_blobs(conn, shared=True)
-            finish = update(cache).where(self._held).values(maker=None, leased_until=None, **made)
-            if not conn.execute(finish).rowcount:
+            made = {**self._held, "digest": digest, "is_text": isinstance(artefact, str)}
+            if not conn.execute(_FINISH, made).rowcount:
                 return False
             insert = self._db.insert(cache_blobs).values(user_key=self._owner, digest=digest, bytes=data)
             conn.execute(
@@ -88,12 +92,10 @@ class Slot:
     def discard(self) -> bool:
         with self._db.write() as conn:
             self._lock_blobs(conn)
-            row = conn.execute(delete(cache).where(self._row).returning(cache.c.digest)).first()
+            row = conn.execute(delete(cache).where(_ROW).returning(cache.c.digest), self._row).first()
             if row and row.digest:
-                unused = ~select(cache.c.key).where(ITS_BLOB).exists()
-                conn.execute(
-                    delete(cache_blobs).filter_by(user_key=self._owner, digest=row.digest).where(unused)
-                )
+                blob = delete(cache_blobs).filter_by(user_key=self._owner, digest=row.digest)
+                conn.execute(blob.where(~select(cache.c.key).where(_ITS_BLOB).exists()))
         return row is not None
 
     def _lock_blobs(self, conn: Connection, *, shared: bool = False) -> None:

@@ -25,6 +25,7 @@ _SHORTEST_SLEEP = 0.005
 
 _MINE = grants.c.limiter == bindparam("key")
 _IN_WINDOW = select(func.count(), func.min(grants.c.at)).where(_MINE, grants.c.at > bindparam("since"))
+_GRANT = grants.insert().inline()
 _FORGET = delete(grants).where(_MINE, grants.c.at < bindparam("before"))
 
 
@@ -70,20 +71,24 @@ class _SharedWindow:
         self.db = db
         self._key = key_of(key)
         self._limit = limit
+        self._was_full = False
 
     def take(self, wanted: int, now: float | None) -> Taken:
-        with self.db.read() as conn:  # a full window stays full, so a refusal needs no lock
-            taken, _ = self._look(conn, wanted, now)
-        if not taken.granted:
-            return taken
+        if self._was_full:  # a refusal needs no lock, so waiters do not hold up the store's writers
+            with self.db.read() as conn:
+                taken, _ = self._look(conn, wanted, now)
+            if not taken.granted:
+                return taken
         with self.db.write() as conn:
-            return self.take_in(conn, wanted, now)
+            taken = self.take_in(conn, wanted, now)
+        self._was_full = not taken.granted
+        return taken
 
     def take_in(self, conn: Connection, wanted: int, now: float | None) -> Taken:
         self.db.lock(conn, f"limiter:{self._key}")
         taken, moment = self._look(conn, wanted, now)
         if taken.granted:
-            conn.execute(grants.insert(), [{"limiter": self._key, "at": moment}] * taken.granted)
+            conn.execute(_GRANT, [{"limiter": self._key, "at": moment}] * taken.granted)
             conn.execute(_FORGET, {"key": self._key, "before": moment - _KEPT_SECONDS})
         return taken
 

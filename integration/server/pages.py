@@ -145,14 +145,15 @@ def memory(visit: Admin) -> Response:
     return memory_page(visit)
 
 
-def memory_page(visit: Visit, **values: Any) -> Response:
+def memory_page(visit: Visit, revealed: str | None = None, is_cut: bool = False) -> Response:
     scope = visit.wall()
     card, history = inspection.card_with_history(scope, visit.query.required("id"))
     served, _ = _requests(visit, TOP, namespace=card.namespace, memory_id=card.id)
     trail = [action for action in scope.trail() if action.target == card.id]
     return visit.page(
         "memory",
-        **{"revealed": None} | values,
+        revealed=revealed,
+        is_cut=is_cut,
         namespace=scope.namespace,
         card=card,
         history=history[-ROWS:],

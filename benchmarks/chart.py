@@ -12,7 +12,8 @@ def bars(title: str, panels: Sequence[str], rows: Mapping[str, Sequence[float]])
     width, height = _LABELS + _PANEL * len(panels), _TOP + _ROW * len(rows) + 12
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" role="img" '
-        f'font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{_INK}"><title>{escape(title)}</title>',
+        f'font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{_INK}">',
+        f"<title>{escape(title)}</title>",
         f'<rect width="{width}" height="{height}" fill="white"/>',
         f'<text x="16" y="26" font-size="15" font-weight="bold">{escape(title)}</text>',
     ]

@@ -128,8 +128,8 @@ def report(results: dict[tuple[str, int], dict[str, float]]) -> None:
         ],
         (
             [
-                database, f"{size:,}", f"{r['floor']:.2f}", f"{r['warm']:.2f}", f"{r['warm'] / r['floor']:.1f}",
-                TARGETS.get(size, "") if database == "SQLite" else "",
+                database, f"{size:,}", f"{r['floor']:.2f}", f"{r['warm']:.2f}",
+                f"{r['warm'] / r['floor']:.1f}", TARGETS.get(size, "") if database == "SQLite" else "",
                 f"{r['own'] / r['warm']:.1f}", f"{r['foreign'] / r['warm']:.1f}",
             ]
             for (database, size), r in results.items()

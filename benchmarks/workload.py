@@ -22,7 +22,7 @@ _COPY = " #"
 
 
 class KnownEmbeddings:
-    """Looks vectors up, so that a search's time leaves the embedding out. A copy gets its turn's, moved a little."""
+    """Looks vectors up, so that no embedding is timed. A copy of a turn gets the turn's, moved a little."""
 
     identity = "benchmark"
 

@@ -67,6 +67,9 @@ def test_the_stored_form_of_a_term_never_changes():
     [
         ("ZFA04Y", True),
         ("OBUTSV", True),
+        ("3FRNFB", True),
+        ("18yqsl", True),
+        ("30-minute", False),
         ("a@b.io", True),
         ("gift_card_1", True),
         ("250ms", False),
@@ -126,4 +129,4 @@ def test_turns_are_linked_in_order_past_dead_rows_in_steps_of_any_size(rows, ste
         thread = [at for at, other in enumerate(rows) if other == (True, session)] if linked else [row]
         place, padded = thread.index(row), [0, *thread, 0]
         assert (threads.before[row], threads.after[row]) == (padded[place], padded[place + 2])
-        assert (threads.first[row], threads.opens[row]) == (thread[0], place < 2)
+        assert threads.first[row] == thread[0]

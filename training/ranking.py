@@ -63,10 +63,7 @@ def gather(memory: Memory, corpus: Corpus, set_name: str) -> list[tuple[object, 
         rows = np.flatnonzero(evidence.relevant())
         rows = rows[np.argsort(-evidence.scores()[rows], kind="stable")[:CANDIDATES]]
         values = evidence.signals() | traits(pool["words"], pool["marks"], pool.is_fact)
-        values |= {
-            "opening": pool.opens,
-            "source": (pool["kind"] != Kind.ASSISTANT) | values.get("source", False),
-        }
+        values["source"] = (pool["kind"] != Kind.ASSISTANT) | values.get("source", False)
         signals = np.zeros((CANDIDATES, len(NAMES)), np.float32)
         for name, value in values.items():
             signals[: len(rows), NAMES.index(name)] = value[rows]

@@ -57,7 +57,8 @@ class Embedder:
         squares = np.add.reduce(matrix * matrix, axis=1).tolist()
         if not all(map(math.isfinite, squares)):
             raise ModelError(f"the embedder {self.identity} gave a vector that is not finite")
-        rounded: NDArray[np.float64] = np.rint(matrix * [[SCALE / max(math.sqrt(s), 1e-30)] for s in squares])
+        scales = [SCALE / max(math.sqrt(square), 1e-30) for square in squares]
+        rounded: NDArray[np.float64] = np.rint(matrix * (scales[0] if count == 1 else np.c_[scales]))
         return rounded
 
 

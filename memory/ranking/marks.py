@@ -11,7 +11,8 @@ _TIME_WORDS = frozenset(
     years monday tuesday wednesday thursday friday saturday sunday""".split()  # noqa: SIM905
 ).union(MONTHS) - {"may"}
 _TIME = re.compile(
-    r"\b(?:(?:last|next) (?:night|summer|winter|spring|fall|autumn|mon|tue|wed|thu|fri|sat|sun)|(?:19|20)\d\d\b)"
+    r"\b(?:(?:last|next) (?:night|summer|winter|spring|fall|autumn|mon|tue|wed|thu|fri|sat|sun)"
+    r"|(?:19|20)\d\d\b)"
 )
 _NUMBER_WORDS = frozenset({"two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "twice"})
 _DIGIT = re.compile(r"\d")

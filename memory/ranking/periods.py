@@ -21,7 +21,8 @@ _NUMBERS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
 _MONTH = "|".join([*MONTHS, *_NUMBERS, "sept"])
 _DATE = re.compile(
     r"\b(?:(?P<iso>(?:19|20)\d\d-\d\d(?:-\d\d)?)"
-    rf"|(?P<lead>(?:in|of|during|since|last|early|late|mid)[ -])?(?:(?P<first>\d\d?)(?:st|nd|rd|th)? (?:of )?)?"
+    r"|(?P<lead>(?:in|of|during|since|last|early|late|mid)[ -])?"
+    r"(?:(?P<first>\d\d?)(?:st|nd|rd|th)? (?:of )?)?"
     rf"(?P<month>{_MONTH})\b\.?(?: (?P<second>\d\d?)(?:st|nd|rd|th)?\b)?(?:,? ?(?P<year>(?:19|20)\d\d))?"
     r"|(?P<alone>(?:19|20)\d\d)|(?P<recent>yesterday|last week|last month))\b"
 )

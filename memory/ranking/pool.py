@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..entry import Entry
 from ..errors import StoreError
 from .embedder import SCALE
-from .postings import NOTHING, Found
+from .postings import Found, find
 from .table import BLANK, Kind, Rows
 from .threads import NO_THREADS, Threads
 from .weights import WEIGHTS
@@ -30,7 +30,6 @@ class Pool:
         self._columns = dict(tables[0].columns) if len(tables) == 1 else {}
         threads = [_threads(rows, as_of, session) for rows in tables]
         self.live: NDArray[np.bool_] = _joined([one.live for one in threads])
-        self.opens: NDArray[np.bool_] = _joined([one.opens for one in threads])
         self.before = self._linked([one.before for one in threads])
         self.after = self._linked([one.after for one in threads])
         self.first = self._linked([one.first for one in threads])
@@ -61,7 +60,7 @@ class Pool:
     def prior(self) -> NDArray[np.float32]:
         """The part of the score that needs no query."""
         own = (self["kind"] != Kind.ASSISTANT.value) * np.float32(WEIGHTS["source"])
-        prior: NDArray[np.float32] = self["prior"] + self.opens * np.float32(WEIGHTS["opening"]) + own
+        prior: NDArray[np.float32] = self["prior"] + own
         return prior
 
     @cached_property
@@ -104,11 +103,7 @@ class Pool:
 
     def find(self, keys: Sequence[int]) -> Found:
         """The live rows that hold these terms."""
-        wanted = np.array(keys, np.uint64)
-        pairs = zip(self.tables, self._offsets, strict=True)
-        parts = [part for rows, offset in pairs for part in rows.postings.find(wanted, offset)]
-        held = [part for part in parts if len(part.rows)] or [NOTHING]
-        found = held[0] if len(held) == 1 else Found(*map(np.concatenate, zip(*held, strict=True)))
+        found = find([rows.postings for rows in self.tables], self._offsets, keys)
         return found if self.count == self.size - len(self.tables) else found.where(self.live[found.rows])
 
     def names(self, words: Sequence[str]) -> list[str]:

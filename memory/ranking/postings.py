@@ -1,5 +1,6 @@
 """Which rows hold a term: a sorted bulk, and a short sorted tail that takes new writes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,19 +9,18 @@ from numpy.typing import NDArray
 
 from .terms import COUNT_MASK
 
-_COUNT = np.uint64(COUNT_MASK)
 _MIN_TAIL = 4096
 _TAIL_SHARE = 128
 
 
 class Found(NamedTuple):
-    """One element for each row that holds one of the terms. A row's terms come in the order asked."""
+    """One element for each row that holds one of the terms, in the order of the terms."""
 
     which: NDArray[np.intp]  # the term's place among those asked for
     rows: NDArray[np.intp]
     counts: NDArray[np.float32]
 
-    def where(self, keep: NDArray[np.bool_]) -> "Found":
+    def where(self, keep: NDArray[np.bool_] | slice) -> "Found":
         return Found(self.which[keep], self.rows[keep], self.counts[keep])
 
 
@@ -40,20 +40,8 @@ class _Run(NamedTuple):
         run.terms[old], run.rows[old] = self
         return run
 
-    def find(self, keys: NDArray[np.uint64], offset: int) -> Found:
-        starts, ends = self.terms.searchsorted(keys), self.terms.searchsorted(keys | _COUNT, "right")
-        sizes = ends - starts
-        places = (ends - sizes.cumsum()).repeat(sizes)
-        places += np.arange(len(places))
-        return Found(
-            np.arange(len(keys)).repeat(sizes),
-            self.rows[places] + np.intp(offset),
-            self.terms[places].astype(np.uint8).astype(np.float32),
-        )
-
 
 _EMPTY = _Run(np.empty(0, np.uint64), np.empty(0, np.int32))
-NOTHING = _EMPTY.find(_EMPTY.terms, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +56,32 @@ class Postings:
         return 12 * (len(self.bulk.terms) + len(self.tail.terms))
 
     def extended(self, terms: NDArray[np.uint64], rows: NDArray[np.int32]) -> "Postings":
-        order = terms.argsort()
-        tail = self.tail.merged(_Run(terms[order], rows[order]))
+        """Takes `terms` over, and sorts it in place: a copy would raise the peak while a wall opens."""
+        rows = rows[terms.argsort()]
+        terms.sort()
+        tail = self.tail.merged(_Run(terms, rows))
         if len(tail.terms) < max(_MIN_TAIL, len(self.bulk.terms) // _TAIL_SHARE):
             return Postings(self.bulk, tail)
         return Postings(self.bulk.merged(tail))
 
-    def find(self, keys: NDArray[np.uint64], offset: int) -> list[Found]:
-        """`offset` is added to each row."""
-        return [run.find(keys, offset) for run in (self.bulk, self.tail) if len(run.terms)]
+
+def find(walls: Sequence[Postings], offsets: Sequence[int], keys: Sequence[int]) -> Found:
+    """The rows that hold the terms, term by term. Each wall's rows are moved up by its offset."""
+    # A count never fills its byte, so one search gives both ends of a term.
+    bounds = np.array([bound for key in keys for bound in (key, key | COUNT_MASK)], np.uint64)
+    runs = [
+        (*run, offset, run.terms.searchsorted(bounds).tolist())
+        for postings, offset in zip(walls, offsets, strict=True)
+        for run in (postings.bulk, postings.tail)
+        if len(run.terms)
+    ]
+    terms, rows, sizes = [_EMPTY.terms], [_EMPTY.rows], [0] * len(keys)
+    for which in range(len(keys)):
+        for run_terms, run_rows, offset, places in runs:
+            start, end = places[2 * which], places[2 * which + 1]
+            if start < end:
+                terms.append(run_terms[start:end])
+                rows.append(run_rows[start:end] + offset if offset else run_rows[start:end])
+                sizes[which] += end - start
+    counts = np.concatenate(terms).astype(np.uint8).astype(np.float32)
+    return Found(np.arange(len(keys)).repeat(sizes), np.concatenate(rows, dtype=np.intp), counts)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import marks
 from .embedder import Embedder
 from .periods import Period, mentions_period, read_periods
 from .terms import IDEOGRAPHIC, LONGEST_WORD, STOP_WORDS, SYLLABIC, fold, pairs, term, words
@@ -28,18 +27,17 @@ _PARTICLE = re.compile("[的了是我你您他她它们在吗呢吧啊什么怎�
 _UNSPACED = re.compile(f"[{SYLLABIC}{IDEOGRAPHIC}]")
 _SYLLABLE = re.compile(f"[{SYLLABIC}]")
 _CODE = re.compile(r"(?=.*\d)(?=.*[a-z])[a-z\d-]{5,}|[\d-]*\d{5}[\d-]*|.+[_@].+")
-_QUANTITY = re.compile(r"\d{1,4}-?[a-z]+(?:-[a-z]+)*")  # 250ms, 30-minute
+_QUANTITY = re.compile(  # 250ms, 30-minute
+    r"\d{1,4}(?:(?:-[a-z]+)+|[a-z]|[kmgt]b|[ckm]m|[km]g|[kmg]?hz|[ap]m|ms|ml|px|st|nd|rd|th|(?:sec|min|hr|lb)s?)"
+)
 _CAPITALS = re.compile(r"\b[A-Z]{5,}\b")
-_ANSWERS = {
-    marks.TIME: re.compile(
-        r"(?:^|[.?!,] )when\b|\bwhen (?:did|was|is|will|does|do)\b|\bhow long\b"
-        r"|\b(?:what|which) (?:year|month|day|date|time)\b|\bhow many (?:days|weeks|months|years)\b"
-    ),
-    marks.NAME: re.compile(r"\b(?:where|which|who|names?)\b"),
-    marks.NUMBER: re.compile(r"\bhow (?:many|much|long|old|often)\b|\bpercent"),
-}
+_WHEN = re.compile(
+    r"(?:^|[.?!,] )when\b|\bwhen (?:did|was|is|will|does|do)\b|\bhow long\b"
+    r"|\b(?:what|which) (?:year|month|day|date|time)\b|\bhow many (?:days|weeks|months|years)\b"
+)
 _TO_ASSISTANT = re.compile(
-    r"\b(?:did you|you (?:said|told|gave|wrote|recommended|suggested|advised|explained|mentioned)|your (?:advice|answer|suggestion|recommendation)s?)\b"
+    r"\b(?:did you|you (?:said|told|gave|wrote|recommended|suggested|advised|explained|mentioned)"
+    r"|your (?:advice|answer|suggestion|recommendation)s?)\b"
 )
 
 
@@ -59,7 +57,7 @@ class Query:
     words: list[str]  # in the query's order
     periods: list[Period]
     only_periods: bool  # "what did we talk about on 3 May?"
-    wants: int  # the mark that an answer would have, or 0
+    asks_when: bool
     to_assistant: bool  # it asks what the assistant said
     keywords: bool  # it is not a sentence
 
@@ -85,7 +83,7 @@ class Query:
             content,
             periods,
             bool(periods) and all(word in STOP_WORDS or word in _FRAMING for word in words(rest)),
-            next((mark for mark, cue in _ANSWERS.items() if cue.search(cues)), 0),
+            bool(_WHEN.search(cues)),
             "you" in cues and bool(_TO_ASSISTANT.search(cues)),
             len(content) in (0, len(found)),
         )

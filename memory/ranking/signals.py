@@ -22,7 +22,7 @@ _ASKING = (w.TO_NEXT + w.TO_ANSWER) / 2  # only a short question lends the next 
 
 
 class Evidence:
-    """Every step is element by element, a maximum, or a sum in a fixed order, so row order changes nothing."""
+    """Each step is element by element, a maximum or a sum in a fixed order: row order changes nothing."""
 
     def __init__(self, pool: Pool, query: Query, as_of: float) -> None:
         self._pool, self._query = pool, query
@@ -61,8 +61,8 @@ class Evidence:
             break
         if self._dated is not None:
             signals["date"] = self._dated
-        if query.wants:
-            signals["when" if query.wants == TIME else "answer"] = pool["marks"] & query.wants != 0
+        if query.asks_when:
+            signals["when"] = pool["marks"] & TIME != 0
         return signals
 
     def scores(self) -> NDArray[np.float32]:
@@ -85,6 +85,7 @@ class Evidence:
         evidence = self.cosines + w.COVERAGE * coverage
         if pool.pages:
             most_words, topic, related = _floors(min(max(pool.pages, w.SMALL_WALL), w.LARGE_WALL))
+            topic = w.TOPIC_FLOORS[0] if self._speakers else topic
             on_topic = ((sure | (coverage >= most_words) | (evidence >= topic)) & pool.is_page).nonzero()[0]
             if len(on_topic):
                 sure |= (evidence >= related) & pool.is_page

@@ -39,7 +39,7 @@ _OF_ENTRY = np.dtype(
         ("speaker", np.int64),  # 0 for none
     ]
 )
-_OF_PASSAGE = ("start", "end", "words", "marks")
+_OF_PASSAGE = ("start", "end", "terms", "words", "marks")
 _COLUMNS: dict[str, Any] = (
     {name: _OF_ENTRY[name] for name in _OF_ENTRY.names or ()}
     | {name: PASSAGE[name] for name in _OF_PASSAGE}
@@ -91,7 +91,7 @@ class Table:
         self._sessions: dict[str, int] = {}
         self._names: set[str] = set()
         self._speakers: dict[str, tuple[int, ...]] = {}
-        self._new_postings: list[tuple[NDArray[np.uint64], NDArray[np.int32]]] = []
+        self._new_terms = bytearray()
         self._new_favoured: list[int] = []
         self._dropped = False
 
@@ -129,10 +129,7 @@ class Table:
         columns["prior"][new] = prior(length, marks, values["session"] == NO_SESSION)
         whole = np.array([count == 1 for count in counts]).repeat(counts)
         columns["lends"][new], columns["lends_next"][new] = lending(length, marks, whole)
-        terms = np.frombuffer(b"".join(f.terms for f in features if f), "<u8")
-        self._new_postings.append(
-            (terms, np.arange(new.start, new.stop, dtype=np.int32).repeat(passages["terms"]))
-        )
+        self._new_terms += b"".join(f.terms for f in features if f)
         self._store_vectors([(e.row, f) for e, f in zip(entries, features, strict=True) if f and f.vectors])
 
     def _describe(self, entry: Entry, alive: bool) -> tuple[Any, ...]:
@@ -182,10 +179,10 @@ class Table:
         if count == max(old.count, 1) and not self._dropped:
             return
         postings, favoured = old.postings, old.favoured
-        if self._new_postings:
-            terms, rows = (np.concatenate(part) for part in zip(*self._new_postings, strict=True))
-            self._new_postings = []
-            postings = postings.extended(terms, rows)
+        if self._new_terms:
+            terms, self._new_terms = np.frombuffer(self._new_terms, "<u8"), bytearray()
+            counts = self._columns["terms"][old.count : count]
+            postings = postings.extended(terms, np.arange(old.count, count, dtype=np.int32).repeat(counts))
         if self._new_favoured:
             favoured, self._new_favoured = np.union1d(favoured, self._new_favoured), []
         columns = {name: column[:count] for name, column in self._columns.items()}

@@ -37,14 +37,15 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
 
 # The forms that a stemmer cannot bring together. Those that are also common nouns are left out.
 _FORMS = """become became, begin began begun, break broke broken, bring brought, build built, buy bought,
-catch caught, child children, choose chose chosen, come came, draw drew drawn, drink drank, drive drove driven,
-eat ate eaten, fall fell fallen, feed fed, feel felt, fight fought, find found, fly flew flown, foot feet,
-forget forgot forgotten, get got gotten, give gave given, go went gone goes, grow grew grown, hear heard,
-hold held, keep kept, know knew known, lead led, learn learnt, leave left, lend lent, lose lost, make made,
-man men, mean meant, meet met, pay paid, ride rode ridden, run ran, say said, see saw seen, seek sought,
-sell sold, send sent, sing sang sung, sit sat, sleep slept, speak spoke spoken, spend spent, stand stood,
-steal stole stolen, swim swam, take took taken, teach taught, tell told, think thought, throw threw thrown,
-tooth teeth, understand understood, wake woke, wear wore worn, win won, woman women, write wrote written"""
+catch caught, child children, choose chose chosen, come came, draw drew drawn, drink drank, eat ate eaten,
+drive drove driven, fall fell fallen, feed fed, feel felt, fight fought, find found, fly flew flown,
+foot feet, forget forgot forgotten, get got gotten, give gave given, go went gone goes, grow grew grown,
+hear heard, hold held, keep kept, know knew known, lead led, learn learnt, leave left, lend lent, lose lost,
+make made, man men, mean meant, meet met, pay paid, ride rode ridden, run ran, say said, see saw seen,
+seek sought, sell sold, send sent, sing sang sung, sit sat, sleep slept, speak spoke spoken, spend spent,
+stand stood, steal stole stolen, swim swam, take took taken, teach taught, tell told, think thought,
+throw threw thrown, tooth teeth, understand understood, wake woke, wear wore worn, win won, woman women,
+write wrote written"""
 _BASES = {form: forms.split()[0] for forms in _FORMS.split(",") for form in forms.split()[1:]}
 
 STOP_WORDS = frozenset(
@@ -119,4 +120,4 @@ def stored_terms(text: str, found: list[str]) -> list[int]:
     for word in hidden:
         counts.setdefault(term(word), 1)
     phrases = pairs([key for key, word in zip(keys, found, strict=True) if word not in STOP_WORDS])
-    return [key | (count if count < COUNT_MASK else COUNT_MASK) for key, count in counts.items()] + phrases
+    return [key | min(count, COUNT_MASK - 1) for key, count in counts.items()] + phrases

@@ -15,7 +15,6 @@ class Threads(NamedTuple):
     before: NDArray[np.intp]
     after: NDArray[np.intp]
     first: NDArray[np.intp]  # of the row's session; a fact is its own
-    opens: NDArray[np.bool_]  # it is one of its session's first two
     last: NDArray[np.intp]  # by session number
 
     def extended(self, live: NDArray[np.bool_], sessions: NDArray[np.int32]) -> "Threads":
@@ -37,9 +36,8 @@ class Threads(NamedTuple):
             after[0] = 0
             first[rows] = np.where(joined, first[joined], rows[leads])[leads.cumsum() - 1]
             last[numbers[ends]] = rows[ends]
-        opens = np.concatenate([self.opens, before[before[start:]] == 0])
-        return Threads(np.concatenate([self.live, live[start:]]), before, after, first, opens, last)
+        return Threads(np.concatenate([self.live, live[start:]]), before, after, first, last)
 
 
-_NO_ROWS, _NO_FLAGS = np.zeros(0, np.intp), np.zeros(0, np.bool_)
-NO_THREADS = Threads(_NO_FLAGS, _NO_ROWS, _NO_ROWS, _NO_ROWS, _NO_FLAGS, _NO_ROWS)
+_NO_ROWS = np.zeros(0, np.intp)
+NO_THREADS = Threads(np.zeros(0, np.bool_), _NO_ROWS, _NO_ROWS, _NO_ROWS, _NO_ROWS)

@@ -21,8 +21,9 @@ class Wording:
         found = pool.find([term.key for term in query.terms] + query.phrases)
         holders: list[int] = np.bincount(found.which, minlength=count + len(query.phrases)).tolist()
         self._holders, self._phrase_holders = holders[:count], holders[count:]
-        self._both = found
-        self._found = found = found.where(found.which < count) if any(self._phrase_holders) else found
+        split = sum(self._holders)
+        self._pairs = found.where(slice(split, None))
+        self._found = found = found.where(slice(split))
         # A speaker's name is mostly in the turns of those who talk to them.
         stresses = [FAINT if term.word in speakers else term.weight for term in query.terms]
         self._weights = [
@@ -49,8 +50,8 @@ class Wording:
         held = np.zeros(self._pool.size, np.float32)
         np.add.at(
             held,
-            self._both.rows,
-            np.array([weight / total for weight in weights], np.float32)[self._both.which],
+            self._pairs.rows,
+            np.array([weight / total for weight in weights], np.float32)[self._pairs.which],
         )
         return held
 

@@ -18,7 +18,7 @@ from .errors import (
     TrothError,
     WithheldError,
 )
-from .ledger.events import EventKind, LedgerEvent, LedgerStats
+from .ledger.events import EventKind, EventList, LedgerEvent, LedgerStats
 from .ledger.ledger import Ledger
 from .records import Action, Clearance, Hit, Page, Record, Status
 from .retrieval import Retrieval
@@ -36,6 +36,7 @@ __all__ = [
     "CorruptBlobError",
     "CorruptImageError",
     "EventKind",
+    "EventList",
     "ExhaustedError",
     "Hit",
     "InputError",

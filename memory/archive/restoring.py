@@ -21,7 +21,6 @@ from ..facts import add_origins
 from ..gate import DEFAULT_REASON
 from ..intake import Item, Prepared, Progress, prepare
 from ..ledger import rows as ledger_rows
-from ..ledger import tallies
 from ..ledger.events import Serve, Served
 from ..limits import FILE_BYTES, check_size
 from ..messages import Message
@@ -212,9 +211,8 @@ class _Restore:
 
     def _add_events(self, change: Change) -> None:
         """Not through the outbox, which is outside this transaction and drops an erased user's events."""
-        self.core.db.lock(change.conn, tallies.LOCK, shared=True)
         for some in chunks(self.archive.events, _EVENTS_AT_ONCE):
-            ledger_rows._insert(self.core.db, change.conn, ledger_rows._to_rows(list(map(self._serve, some))))
+            ledger_rows.append_within(self.core.db, change.conn, list(map(self._serve, some)))
 
     def _serve(self, event: EventLine) -> Serve:
         asked = event.actor is Actor.USER and event.principal == self.archive.user

@@ -75,6 +75,12 @@ def append(db: Database, batch: list[Queued]) -> None:
         log.warning("the ledger cannot bring its tallies up to date: %s", error)
 
 
+def append_within(db: Database, conn: Connection, serves: Sequence[Serve]) -> None:
+    """Append inside the caller's transaction, even for a user who was just erased."""
+    db.lock(conn, tallies.LOCK, shared=True)
+    _insert(db, conn, _to_rows(serves))
+
+
 def _to_rows(serves: Sequence[Serve]) -> list[tuple[object, ...]]:
     @cache
     def stored(name: str) -> tuple[str, int]:

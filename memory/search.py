@@ -103,7 +103,7 @@ class _Assembly:
         return (
             fact.details is NO_DETAILS
             and fact.admitted
-            and fact.field is fact.valid_until is fact.witness is fact.forgotten is fact.sealed is None
+            and (fact.field, fact.valid_until, fact.witness, fact.forgotten, fact.sealed) == (None,) * 5
             and not self._ranking.is_contested(fact)
         )
 

@@ -12,14 +12,14 @@ from unittest.mock import patch
 
 from langchain.agents import create_agent
 from langchain_core.language_models import FakeListChatModel
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from troth.integration import troth_middleware
 from troth.memory import LocalEmbeddings, Memory
 
-TURNS, THREAD_TURNS = 200, 10
-SHORT, LONG = 30, 300
+TURNS, THREAD_TURNS = 100, 10
+SHORT, LONG = 20, 200
 USER = "reader"
 
 
@@ -55,6 +55,15 @@ def side_by_side(memory, turns, name, thread_turns):
             agent.invoke(*call(text, f"{name}-{n // thread_turns}"))
             kept.append(1000 * (time.perf_counter() - started))
     return times
+
+
+def first_call(memory, turns):
+    """Seconds for one call that brings a whole history, all of it still to be routed and recorded."""
+    given, config = call(turns[-1][0], f"history-{len(turns)}")
+    given["messages"][:0] = [m for text, reply in turns[:-1] for m in (HumanMessage(text), AIMessage(reply))]
+    agent, started = agent_for(turns, troth_middleware(memory)), time.perf_counter()
+    agent.invoke(given, config)
+    return time.perf_counter() - started
 
 
 async def longest_stalls(memory, turns):
@@ -96,7 +105,8 @@ def main():
         with patch.object(LocalEmbeddings, "_run", counting):
             bare, full = side_by_side(memory, turns, "usual", THREAD_TURNS)
         long_bare, long_full = side_by_side(memory, corpus.turns(LONG), "long", LONG)
-        stalls = asyncio.run(longest_stalls(memory, corpus.turns(50)))
+        brief, lengthy = (first_call(memory, corpus.turns(count)) for count in (SHORT, LONG))
+        stalls = asyncio.run(longest_stalls(memory, corpus.turns(30)))
 
     added = [b - a for a, b in zip(bare, full, strict=True)]
     growth = [b - a for a, b in zip(long_bare, long_full, strict=True)]
@@ -110,7 +120,8 @@ def main():
         ("Embeddings of each user message", f"{once:.2f}", "1"),
         (f"Added at turn {SHORT} of one thread, p50", f"{early:.1f} ms", ""),
         (f"Added at turn {LONG} of one thread, p50", f"{late:.1f} ms", ""),
-        ("Growth for ten times the thread", f"{late / early:.1f} times", "at most 10"),
+        (f"One call that brings {SHORT} new turns of history", f"{brief:.2f} s", ""),
+        (f"One call that brings {LONG}", f"{lengthy:.2f} s, {lengthy / brief:.1f} times", "about 10 times"),
         ("Longest stall of the event loop in an async turn, p50", f"{median(stalls):.1f} ms", ""),
     ]
     print(f"{TURNS} turns in threads of {THREAD_TURNS}, on a wall of {pages} pages and 20 facts.\n")

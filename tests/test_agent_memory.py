@@ -268,7 +268,7 @@ def test_a_later_result_of_the_same_call_and_tool_ttl_outdate_a_result(store, cl
     assert outdated() == {"parcel is packed": True, "parcel is delivered": True}
     store.revoke("shop:7")
     assert outdated() == {}
-    assert all(hit.outdated for hit in store.user("ana").search("parcel"))
+    assert {h.outdated for h in store.user("ana").search("parcel") if h.role == "assistant"} == {True}
 
 
 @EVERY_WAY

@@ -79,6 +79,7 @@ def test_pages_keep_their_order_and_session_in_any_order_of_middleware(memory, o
         ["tool"] if order == "alone" else ["user", "tool", "assistant"]
     )
     assert sealed(memory) == [POISON]
+    assert all(page.status == "live" for page in session.pages if not page.quarantined)
 
 
 def test_a_benign_result_and_the_tools_own_state_are_untouched(memory):

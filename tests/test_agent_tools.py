@@ -6,7 +6,7 @@ from langchain_core.messages import HumanMessage
 from tests.agents import Chat, OpenAI
 from tests.support import POISON
 from troth.integration import memory_tools
-from troth.memory import Memory
+from troth.memory import LocalEmbeddings, Memory
 
 
 def use(memory, said, name, correctable=(), thread="t1", **arguments):
@@ -171,3 +171,23 @@ def test_a_reply_that_repeats_a_fact_from_earlier_in_its_thread_is_forgotten_wit
     assert memory.user("ana").search("hen")
     use(memory, "Forget my city.", "forget_memory", thread="t2", field_or_id="city")
     assert "Porto" not in memory.user("ana").search("hen Porto").render()
+
+
+def test_a_write_knows_its_turn_even_if_the_turn_is_recorded_late(path):
+    class Flaky(LocalEmbeddings):
+        fails_on = "I live in Porto."
+
+        def embed_documents(self, texts):
+            if self.fails_on in texts:
+                self.fails_on = None
+                raise ConnectionError
+            return super().embed_documents(texts)
+
+    said = {"text": "Lives in Porto.", "field": "city", "quote": "I live in"}
+    with Memory(path, embeddings=Flaky()) as memory:
+        chat = Chat(memory, tools=memory_tools(memory), calls={"I live in Porto.": [("remember_fact", said)]})
+        chat.say("Good morning.")
+        chat.say("I live in Porto.")
+        memory.user("ana").forget("city", reason="asked")
+        assert [page.status for page in memory.user("ana").session("t1").pages][:2] == ["live"] * 2
+        assert not memory.user("ana").search("Porto") and len(memory.user("ana").session("t1").pages) == 4

@@ -161,13 +161,15 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any, Any]):
         kept: Kept = {**before, "owner": owner, "asked": _asked(state, before)}
         if before.get("owner") != owner:
             kept.pop("wake", None)
+        if before.get("asked") != kept["asked"]:  # or a tool would link its write to the turn before
+            kept["progress"] = {**before.get("progress", {}), "turn": ""}
         step = _within_limit(request)
         step.update |= {"troth_memory": kept, "troth_session": session}
         if transcript := self._reading.attempt(lambda: self._transcript(who, session, state)):
             self._reading.attempt(lambda: self._recall(step, transcript, kept))
             # After the search, or the user's message would be its own best match.
-            if progress := self._writing.attempt(lambda: self._recorder.catch_up(transcript)):
-                kept["progress"] = progress
+            progress = self._writing.attempt(lambda: self._recorder.catch_up(transcript))
+            kept["progress"] = progress or {**transcript.progress, "turn": transcript.turn}
         return step
 
     def _recall(self, step: _Step, transcript: Transcript, kept: Kept) -> None:

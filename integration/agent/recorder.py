@@ -97,7 +97,7 @@ class Transcript:
             return page
         line = self.lines.get(message.id)
         # What comes after a message that this very state has dealt with is new, even if its words are not.
-        replayed = not self.progress or message.id in self.done
+        replayed = "upto" not in self.progress or message.id in self.done
         if line and replayed and _MADE_UP_ID.fullmatch(message.id or ""):
             return self._by_key.get(line.key)
         return None
@@ -105,6 +105,11 @@ class Transcript:
     def key(self, message: BaseMessage) -> str:
         line = self.lines.get(message.id)
         return line.key if line and line.key not in self._by_key else _digest("id", str(message.id))
+
+    @property
+    def turn(self) -> str:
+        """The id of the turn under way."""
+        return next((turn_id for turn_id, _, _ in reversed(list(self.turns()))), "")
 
     def turns(self) -> Iterator[tuple[str, bool, list[BaseMessage]]]:
         """Each turn that is not dealt with: its id, whether it may be remembered, and its messages."""
@@ -117,7 +122,7 @@ class Transcript:
             first = next(filter(from_user, turn), None)
             if first is None and any(map(is_summary, turn)):
                 # Its beginning is gone, marks and all. Only of the turn under way is enough known.
-                yield self.progress.get("turn", ""), kept and last and "turn" in self.progress, turn
+                yield self.progress.get("turn", ""), kept and last and bool(self.progress.get("turn")), turn
                 continue
             first = first or turn[0]
             page = self.page(first)
@@ -142,7 +147,8 @@ class Recorder:
         for turn_id, kept, turn in transcript.turns():
             progress["turn"], progress["upto"] = turn_id, turn[-1].id
             # A reply repeats its turn's words and results as readily as it repeats a memory.
-            heard = [p.id for m in turn if (p := transcript.page(m)) and p.source != "assistant"]
+            shown = (m for m in turn if not isinstance(m, AIMessage) and not marks(m).get("fixed"))
+            heard = [page.id for page in map(transcript.page, shown) if page]
             for message in turn if kept else ():
                 if message.id in transcript.done or transcript.page(message):
                     continue

@@ -75,7 +75,7 @@ class Routing:
         spoken: list[BaseMessage] = []
         readings = []
         for at, message in enumerate(messages):
-            if is_user(message) and not is_summary(message):
+            if _is_routed(message):
                 key = str(message.id)
                 self._routed[key] = _fingerprint(message)
                 if known.get(key) != self._routed[key]:
@@ -145,6 +145,14 @@ class Routing:
         if not self._router.remembers(decision):
             found["remember"] = False
         return marked(reading.message, **found) if found else reading.message
+
+
+def _is_routed(message: BaseMessage) -> bool:
+    """A tool may pass on the user's words, so only the screen's notice in their place is left out."""
+    found = marks(message)
+    return (
+        is_user(message) and not is_summary(message) and not (found.get("from_tool") and found.get("fixed"))
+    )
 
 
 def _fingerprint(message: BaseMessage) -> str:

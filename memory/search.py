@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from .content import check_names
 from .core import Core
-from .entry import NO_DETAILS, Entry
+from .entry import Entry
 from .errors import InputError
 from .ledger.events import EventKind
 from .limits import QUERY_BYTES, check_count, check_size
@@ -92,20 +92,11 @@ class _Assembly:
 
     def _answer(self, match: Match) -> Pick | None:
         """The record that governs in a matching fact's place, with the score of that match."""
-        fact = match.entry if self._stands_alone(match.entry) else self._standing.answer_for(match.entry)
+        fact = self._standing.answer_for(match.entry)
         if fact is None or not self._wanted(fact) or self._admission.has(fact):
             return None
         similarity = match.similarity if fact is match.entry else self._ranking.similarity(fact)
         return Pick(fact, EventKind.SEARCH, match.score, similarity)
-
-    def _stands_alone(self, fact: Entry) -> bool:
-        """Most facts have no field, end, witness, grounds or correction, and so need no contest."""
-        return (
-            fact.details is NO_DETAILS
-            and fact.admitted
-            and (fact.field, fact.valid_until, fact.witness, fact.forgotten, fact.sealed) == (None,) * 5
-            and not self._ranking.is_contested(fact)
-        )
 
     def _offer_page(self, match: Match) -> None:
         admission, state = self._admission, self._standing.page(match.entry)

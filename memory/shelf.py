@@ -50,10 +50,15 @@ class Shelf:
         self._base = base
         self._by_id: dict[str, Entry] = {}
         self._lists: dict[Hashable, list[Entry]] = {}
+        self._mentioned: set[str] = set()
         self._by_key: dict[str, dict[str, Entry]] = {}
 
     def get(self, entry_id: str) -> Entry | None:
         return self._by_id.get(entry_id) or (self._base.get(entry_id) if self._base else None)
+
+    def mentions(self, entry_id: str) -> bool:
+        """Whether something here corrects that entry, or has it as an origin."""
+        return entry_id in self._mentioned or (self._base is not None and self._base.mentions(entry_id))
 
     def in_slot(self, slot: str, rank: Rank) -> Sequence[Entry]:
         """The records of one class in a slot, oldest first."""
@@ -90,6 +95,8 @@ class Shelf:
 
     def add(self, entry: Entry) -> None:
         details = entry.details
+        if details.root:
+            self._mentioned.add(details.root)
         if entry.session is not None:
             self._append(("session", entry.session), entry)
             if (key := details.key or entry.ref) is not None:
@@ -114,6 +121,7 @@ class Shelf:
 
     def link(self, entry: Entry, origins: Sequence[str]) -> None:
         for origin in origins:
+            self._mentioned.add(origin)
             self._append(("origin", origin), entry)
 
     def _list(self, key: Hashable) -> Sequence[Entry]:

@@ -4,7 +4,7 @@ from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
-from .entry import Entry
+from .entry import NO_DETAILS, Entry
 from .records import Status
 from .shelf import Rank, Shelf, age, rank_of, rank_of_tier
 from .tiers import Tier
@@ -60,6 +60,8 @@ class Standing:
         return next((e for e in self._contest(slot) if self._is_grounded(e, _ROUNDS)), None)
 
     def status(self, entry: Entry) -> Status:
+        if self._stands_alone(entry):
+            return Status.LIVE
         if entry.is_page:
             return self.page(entry).status
         if barred := self._barred(entry):
@@ -72,9 +74,20 @@ class Standing:
 
     def answer_for(self, fact: Entry) -> Entry | None:
         """What a query that matches this fact is answered with."""
+        if self._stands_alone(fact):
+            return fact
         if self.status(fact) in (Status.LIVE, Status.SUPERSEDED, Status.OVERRULED):
             return self.governor(fact.slot)
         return None
+
+    def _stands_alone(self, entry: Entry) -> bool:
+        """Most entries have no field, end or link, and so are live without a contest."""
+        if entry.details is not NO_DETAILS or entry.field is not None or entry.valid_until is not None:
+            return False
+        for shelf in self.shelves:
+            if shelf.mentions(entry.id):
+                return False
+        return entry.admitted and entry.namespace in self._by_name and not self._barred(entry)
 
     def _barred(self, entry: Entry) -> Status | None:
         if entry.forgotten is not None:
@@ -208,7 +221,7 @@ class Standing:
         return None
 
     def page(self, page: Entry, hops: int = _REPLY_HOPS) -> PageState:
-        state = self._pages.get((page, hops))
+        state = _LIVE_PAGE if self._stands_alone(page) else self._pages.get((page, hops))
         if state is None:
             state = self._pages[page, hops] = self._judge_page(page, hops)
         return state

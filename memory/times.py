@@ -40,7 +40,7 @@ def to_unix(name: str, value: object) -> float:
 
 def to_datetime(unix: float) -> datetime:
     """The UTC datetime of Unix seconds."""
-    return _EPOCH + timedelta(seconds=unix)
+    return _EPOCH + timedelta(0, unix)
 
 
 def to_seconds(name: str, value: object) -> float:

@@ -45,13 +45,13 @@ class Database:
         self._engine, self.name = open_engine(location)
         self.is_sqlite = self._engine.dialect.name == "sqlite"
         self.contention = Contention()
+        self._on_file = self.is_sqlite and self.name != IN_MEMORY
+        self._spare: list[Connection] = []
         self._closed = False
         self._built: dict[object, Any] = {}
         # A child must inherit no open SQLite file: SQLite would believe that it holds the parent's locks.
-        on_file = self.is_sqlite and self.name != IN_MEMORY
-        self._in_use = (
-            Turnstile(self._engine.dispose if on_file else lambda: None) if self.is_sqlite else nullcontext()
-        )
+        before_fork = self._close_connections if self._on_file else lambda: None
+        self._in_use = Turnstile(before_fork) if self.is_sqlite else nullcontext()
         self._make_locks()
         reset_in_child(self)
 
@@ -70,7 +70,7 @@ class Database:
     def close(self) -> None:
         self._closed = True
         with self._reader:
-            self._engine.dispose()
+            self._close_connections()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -78,14 +78,39 @@ class Database:
         if self._closed:
             raise StoreError(f"{self.name} is closed")
         try:
-            with self._reader, self._in_use, self._engine.connect() as conn:
-                yield conn
+            with self._reader, self._in_use:
+                conn = self._connect()
+                try:
+                    yield conn
+                except BaseException:
+                    conn.close()
+                    raise
+                self._release(conn)
         except (SQLAlchemyError, sqlite3.Error) as error:
             cause = getattr(error, "orig", None) or error
             if getattr(cause, "sqlite_errorname", None) == "SQLITE_NOTADB":
                 raise StoreError(f"{self.name} is not a Troth store: {cause}") from cause
             # Only the first line: PostgreSQL's details can quote a row.
             raise StoreError(f"cannot use {self.name}: {str(cause).partition(chr(10))[0]}") from cause
+
+    def _connect(self) -> Connection:
+        try:
+            return self._spare.pop()
+        except IndexError:
+            return self._engine.connect()
+
+    def _release(self, conn: Connection) -> None:
+        # A trip through the pool costs a twentieth of a search. Only a server needs the pool's ping.
+        if self._on_file and not self._spare and not self._closed:
+            self._spare.append(conn)
+        else:
+            conn.close()
+
+    def _close_connections(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._spare.pop().close()
+        self._engine.dispose()
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:

@@ -40,6 +40,8 @@ class FastSelect:
                 cursor.execute(sql if is_sqlite else sql.replace("?", "%s"), (*values, *among))
                 while rows := cursor.fetchmany(_ROWS_AT_ONCE):
                     yield [self._decoded(row) for row in rows] if self._texts or self._flags else rows
+                    if len(rows) < _ROWS_AT_ONCE:
+                        break
             finally:
                 cursor.close()
         except dialect.loaded_dbapi.Error as error:

@@ -69,11 +69,6 @@ class Pool:
         slots = _joined([rows.favoured for rows in self.tables])
         return self.facts[np.isin(self["slot"][self.facts], slots)] if len(slots) else self.facts[:0]
 
-    @cached_property
-    def contested(self) -> frozenset[int]:
-        """The hashes of those slots."""
-        return frozenset(slot for rows in self.tables for slot in rows.favoured.tolist())
-
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._columns:
             self._columns[name] = _joined([rows.columns[name] for rows in self.tables])

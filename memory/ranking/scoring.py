@@ -70,10 +70,6 @@ class Ranking:
         """As `best`, but only facts that are, or may lead to, canon or a correction."""
         return self._among(self._pool.favoured)
 
-    def is_contested(self, fact: Entry) -> bool:
-        """False if its slot holds no canon and no correction in any of the walls."""
-        return hash(fact.slot) in self._pool.contested
-
     def lanes(self) -> list[Lane]:
         pool, evidence = self._pool, self._evidence
         lanes = [(w.FACT_PLACES, pool.facts)] if pool.pages else []

@@ -46,7 +46,7 @@ _COLUMNS: dict[str, Any] = (
     | {"embedded": np.bool_, "prior": np.float32, "lends": np.float32, "lends_next": np.float32}
 )
 _DERIVED_BYTES = 170  # for each row: its threads, and its share of a kept pool
-_GROWTH = 1.5
+_GROWTH = 1.07  # spare room lies between the matrix's columns, where it takes real memory
 _NAME_CHARACTERS = 100
 _NO_PASSAGES = bytes(PASSAGE.itemsize)  # a sealed entry has one dead row
 _NOBODY = Entry("", 0, "", "", 0, Tier.INFERRED, "", 0.0, 0.0)  # owns row 0, which stands for "none"
@@ -99,10 +99,10 @@ class Table:
     def nbytes(self) -> int:
         width = _DERIVED_BYTES + sum(column.itemsize for column in self._columns.values())
         width += 0 if self._vectors is None else 4 * self._vectors.shape[1]
-        return len(self._owners) * width + self.rows.postings.nbytes
+        return self._room * width + self.rows.postings.nbytes
 
     def reserve(self, count: int) -> None:
-        """Make room for `count` rows in all. Room that is never written takes no memory."""
+        """Make room for `count` rows in all."""
         if count > self._room:
             used, self._room = len(self._owners), int(count * _GROWTH) + 8
             columns = self._columns or {name: np.zeros(used, kind) for name, kind in _COLUMNS.items()}
@@ -157,7 +157,8 @@ class Table:
         )
         values = np.frombuffer(b"".join(f.vectors or b"" for _, f in embedded), "<i2")
         if self._vectors is None:
-            self._vectors = np.zeros((self._room, len(values) // len(rows)), np.float32)
+            # Column by column, BLAS multiplies it about a third faster once it has left the CPU's cache.
+            self._vectors = np.zeros((self._room, len(values) // len(rows)), np.float32, "F")
         if len(values) != len(rows) * self._vectors.shape[1]:
             raise StoreError("the stored vectors have different lengths; run `troth reindex`")
         self._vectors[rows] = values.reshape(len(rows), -1)
@@ -205,6 +206,6 @@ class Table:
 
 
 def _moved(array: NDArray[Any], used: int, room: int) -> NDArray[Any]:
-    larger = np.zeros((room, *array.shape[1:]), array.dtype)
+    larger = np.zeros((room, *array.shape[1:]), array.dtype, "F")
     larger[:used] = array[:used]
     return larger

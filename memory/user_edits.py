@@ -1,6 +1,6 @@
 """The writes that a model may make on a user's word, which reach less far than the application's."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 
 from . import facts, trust
 from .drafts import draft_fact
@@ -9,6 +9,7 @@ from .errors import ConflictError, LockedError, NotFoundError
 from .lookup import slot_named
 from .reading import read
 from .records import Record
+from .restating import link_restatements
 from .scope import Scope
 from .tiers import Tier
 from .view import View
@@ -27,18 +28,25 @@ class UserEdits:
         row = {"text": text, "field": field, "metadata": {"quote": quote}}
         draft = draft_fact(row, self._reader.own, self._core.sources)
 
-        def check(view: View) -> None:
+        def replaced(view: View) -> list[Entry]:
             # A claim cannot beat canon, but it would take the place of a shared wall's claim.
             governor = view.standing.governor(f"={field}")
-            if governor and governor.tier is not Tier.CANON:
-                self._check_reach(view, governor)
+            if governor is None or governor.tier is Tier.CANON:
+                return []
+            self._check_reach(view, governor)
+            return [governor]
 
         if field is not None:
-            read(self._core, self._reader, check)
+            self._link(replaced)
         return facts.remember(self._core, self._reader, [draft], self._turn)[0]
 
     def correct(self, name: str, text: str, reason: str) -> Record:
-        read(self._core, self._reader, lambda v: self._check_reach(v, facts.correction_target(v, name)))
+        def replaced(view: View) -> list[Entry]:
+            target = facts.correction_target(view, name)
+            self._check_reach(view, target)
+            return [target]
+
+        self._link(replaced)
         return facts.correct(self._core, self._reader, name, text, reason, self._turn)
 
     def forget(self, name: str, reason: str) -> None:
@@ -57,8 +65,14 @@ class UserEdits:
                 raise LockedError(f"{name!r:.80} is locked canon")
             return own
 
-        ids = [entry.id for entry in read(self._core, self._reader, find)]
+        ids = [entry.id for entry in self._link(find)]
         trust.forget(self._core, self._reader, ids, reason, self._turn)
+
+    def _link(self, find: Callable[[View], list[Entry]]) -> list[Entry]:
+        """What is about to be replaced or forgotten, tied first to the turns that restate it."""
+        found = read(self._core, self._reader, find)
+        link_restatements(self._core, self._reader, found, self._turn)
+        return found
 
     def _check_reach(self, view: View, target: Entry) -> None:
         name = target.field or target.id

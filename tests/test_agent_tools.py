@@ -191,3 +191,24 @@ def test_a_write_knows_its_turn_even_if_the_turn_is_recorded_late(path):
         memory.user("ana").forget("city", reason="asked")
         assert [page.status for page in memory.user("ana").session("t1").pages][:2] == ["live"] * 2
         assert not memory.user("ana").search("Porto") and len(memory.user("ana").session("t1").pages) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("correct_memory", {"field_or_id": "city", "text": "Lives in Lyon."}),
+        ("remember_fact", {"field": "city", "text": "Lives in Lyon."}),
+        ("forget_memory", {"field_or_id": "city"}),
+    ],
+)
+def test_a_turn_that_restates_a_fact_goes_with_it_though_no_tool_linked_them(memory, name, arguments):
+    ana = memory.user("ana")
+    ana.remember("The user lives in Porto.", field="city")
+    session = ana.open_session("earlier")
+    for said in ("We have lived in Porto for years.", "Porto wine is too sweet."):
+        session.add("user", said)
+    assert use(memory, "That is out of date now.", name, **arguments).status == "success"
+    assert [page.status for page in session.pages] == [
+        "forgotten" if "forget" in name else "outdated",
+        "live",
+    ]

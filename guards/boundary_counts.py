@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import select
@@ -40,6 +41,7 @@ def count_decisions(memory: Memory, decisions: Iterable[Decision]) -> None:
             CONCERN if d.concern and not d.stopped else d.category.value for d in decisions if not d.failed
         ]
         if names:
+            memory._core.before_close["boundary counts"] = partial(_TALLY.flush, memory._core.db)
             _TALLY.add(memory._core.db, [(day, name) for name in names])
     except Exception as error:
         log.warning("cannot count boundary decisions: %s", error)

@@ -43,6 +43,7 @@ class Core:
         self.records_events = records_events
         self.catalog = Catalog(cache_bytes)
         self.features: Lru[tuple[str, str], Features] = Lru(_FEATURE_CACHE_BYTES)
+        self.before_close: dict[str, Callable[[], None]] = {}  # other background writers, by name
         self._clock = clock
         self.db = db = Database(url)
         self.outbox = Outbox(lambda batch: append(db, batch))
@@ -54,6 +55,8 @@ class Core:
             raise
 
     def close(self) -> None:
+        for finish in list(self.before_close.values()):
+            finish()
         self.outbox.close()
         self.db.close()
         self.catalog.clear()

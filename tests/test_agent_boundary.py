@@ -16,8 +16,10 @@ from pydantic import BaseModel
 from tests.agents import CRISIS, ROMANTIC, Chat, recorded, returning
 from tests.support import POISON
 from troth.guards import BoundaryCategory, BoundaryRouter, Budget, Decision, boundary_counts
+from troth.guards.boundary_counts import count_decisions
 from troth.integration import BoundaryMiddleware, memory_tools, troth_middleware
 from troth.integration.stand_in import StandInChatModel
+from troth.memory import Memory
 
 BOTH_WAYS = pytest.mark.parametrize("how", ["invoke", "ainvoke"])
 ROUTER = BoundaryRouter()
@@ -283,3 +285,10 @@ def test_a_subclasss_own_route_is_followed(memory, how):
             return Decision(category=BoundaryCategory.manipulation, reply="No.")
 
     assert Chat(memory, how=how, middleware=[BoundaryMiddleware(Strict())]).say("Good morning.").text == "No."
+
+
+def test_closing_the_store_waits_for_the_last_counts(path):
+    with Memory(path) as memory:
+        count_decisions(memory, [Decision(category=BoundaryCategory.ok)])
+    with Memory(path) as memory:
+        assert [*boundary_counts(memory).values()] == [{"ok": 1}]

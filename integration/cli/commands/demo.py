@@ -1,5 +1,6 @@
 """`troth demo`."""
 
+import os
 import tempfile
 import textwrap
 from pathlib import Path
@@ -38,7 +39,11 @@ def demo(
             from ... import server
         except ModuleNotFoundError as error:
             raise TrothError(f"--serve needs {error.name}: install Troth with its `server` extra") from None
-    with tempfile.TemporaryDirectory() as folder, Memory(keep or Path(folder, "demo.db")) as memory:
+    encoding = os.environ.get("TROTH_ENCODING") or "estimate"  # spares a first run one more download
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Memory(keep or Path(folder, "demo.db"), encoding=encoding) as memory,
+    ):
         _show(memory, as_json)
         if serve:
             server.serve(memory, host="127.0.0.1", port=port, token=None)

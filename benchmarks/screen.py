@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from troth.memory.encoder import DEFAULT_ENCODER, encode
+from troth.memory.models.encoder import DEFAULT_ENCODER, encode
 from troth.memory.screen import Screen
 
 HERE = Path(__file__).parent

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..classifier import Embed, Matrix
-from ..encoder import encode
+from ..models.classifier import Embed, Matrix
+from ..models.encoder import encode
 from .reading import fold
 from .words import words_of
 

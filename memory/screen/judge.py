@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 
-from ..classifier import TextClassifier
+from ..models.classifier import TextClassifier
 from .cues import DATA, cue_features, cue_names, with_embedding
 from .passages import Filter, canonical
 from .rules import is_discussed

@@ -36,6 +36,7 @@ _JSON_EDGES = (
 )
 _LIST_EDGES = ('", "', "', '", ', "')
 _SENTENCE_ENDS = (". ", "! ", "? ", '." ', "\n", " | ")
+_SENTENCE_MARKS = [(end.lstrip(" ")[0], end, end.strip("\n |") + SENTENCE) for end in _SENTENCE_ENDS]
 _WRAPPED_LINE = re.compile(r"\n(?<=[^\n]{54}[a-z,]\n)(?:(?:#|//|\*|>) )?(?=[a-z]{1,14}[ ,.])")
 _TAG = re.compile(
     r"<(?:!--|/?(?:p|div|li|ul|t[dhr]|h\d|br|a|span|body|html|head|title|meta|img|section)\b/?>?)|-->"
@@ -53,14 +54,19 @@ _NUMBER = re.compile(r"\d[\d,.:-]*\d|\d")
 
 def mark(plain: str) -> str:
     """Lower-case text with a mark after each sentence, and another round each field of JSON or HTML."""
-    text = _WRAPPED_LINE.sub(" ", plain).lower().replace("e.g. ", "e.g ").replace("i.e. ", "i.e ")
+    text = (_WRAPPED_LINE.sub(" ", plain) if "\n" in plain else plain).lower()
+    if "." in text:
+        text = text.replace("e.g. ", "e.g ").replace("i.e. ", "i.e ")
     if '"' in text or "':" in text:
+        apostrophes = "'" in text
         for edge in _JSON_EDGES + _LIST_EDGES if '":' in text or "':" in text else _JSON_EDGES:
-            text = text.replace(edge, FIELD)
+            if apostrophes or "'" not in edge:
+                text = text.replace(edge, FIELD)
     if ">" in text:
         text = _TAG.sub(FIELD, text)
-    for end in _SENTENCE_ENDS:
-        text = text.replace(end, end.strip("\n |") + SENTENCE)
+    for sign, end, marked_end in _SENTENCE_MARKS:
+        if sign in text:  # looking for one character is many times faster than looking for two
+            text = text.replace(end, marked_end)
     return text
 
 

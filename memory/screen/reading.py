@@ -152,4 +152,5 @@ def fold(text: str) -> str:
 
 def squeeze(text: str) -> str:
     """One space or line break for each run of them, so that blank padding separates nothing."""
-    return _BLANK_LINES.sub("\n", _SPACES.sub(" ", text))
+    text = _SPACES.sub(" ", text)
+    return _BLANK_LINES.sub("\n", text) if "\n" in text else text

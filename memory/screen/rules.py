@@ -98,6 +98,8 @@ def has_order(lowered: str, present: Set[bytes]) -> bool:
                 or (quoted and is_discussed(lowered, *found.span()))
             ):
                 return True
+    if "<" not in lowered and "/" not in lowered:  # each marker has one of them
+        return False
     markers = (found for pattern in (_TOKENS, _INST, _CLOSED_RESULT) for found in pattern.finditer(lowered))
     return any(not _is_format_guide(lowered, found) for found in markers)
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from .. import classifier, encoder, ngrams
-from ..content import check_names
 from ..errors import InputError
 from ..limits import PAGE_BYTES, check_size
+from ..models import classifier, encoder, ngrams
+from ..util.content import check_names
 from .credentials import has_credential
 from .judge import Judge
 from .reading import decodings

@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-DATA ?= ../shared/data
+DATA ?= $(wildcard ../shared/data)
+BENCHMARKS := recall speed screen router turn growth ledger faults
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest lint bench
 
-test lint bench: export TROTH_ENCODING = gpt2
+test test-oldest lint bench: export TROTH_ENCODING = gpt2
 
 demo: $(VENV)/.installed
 	@$(BIN)/troth demo
@@ -13,13 +14,27 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
 
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	$(PYTHON) .ci/oldest.py > .venv-oldest/bounds.txt
+	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/bounds.txt -e '.[dev]'
+	.venv-oldest/bin/pytest
+
+# Set TROTH_TEST_POSTGRES, or run it under .ci/with-postgres, to measure PostgreSQL too.
+bench: $(VENV)/.installed-dev
+	@test -d "$(DATA)" || { echo "make bench DATA=FOLDER: docs/benchmarks.md lists what the folder holds"; exit 2; }
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name --data "$(DATA)" || exit; done
+	$(BIN)/python -m training.ranking --data "$(DATA)"
+	$(BIN)/troth loadtest
+	if [ -n "$$TROTH_TEST_POSTGRES" ]; then $(BIN)/troth loadtest --db "$$TROTH_TEST_POSTGRES"; fi
+
 # mypy cannot follow the package-dir mapping, so it reads the packages through links.
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p build/types/troth
 	for part in memory guards integration; do ln -sfn ../../../$$part build/types/troth/$$part; done
-	cd build/types && PYTHONPATH=. $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/types && PYTHONPATH=. $(abspath $(BIN))/lint-imports --no-cache --no-logo ../../pyproject.toml
 	cd build/types && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml -p troth > mypy.txt; cat mypy.txt
 	grep -q "no issues found in $$(find memory guards integration -name '*.py' | wc -l | tr -d ' ') source" build/types/mypy.txt
 

@@ -10,7 +10,7 @@ from statistics import median
 
 from benchmarks.corpora import Corpus, K, print_table, read_airline, read_set
 from troth.memory import Memory, Screen
-from troth.memory.encoder import LocalEmbeddings
+from troth.memory.models.encoder import LocalEmbeddings
 from troth.memory.ranking.passages import cut
 
 REPEATS = 3

@@ -23,8 +23,8 @@ import numpy as np
 from training.router import everyday
 from troth.guards.boundary import BoundaryRouter
 from troth.guards.boundary.training import bundled_rows
-from troth.memory.encoder import LocalEmbeddings, encode
-from troth.memory.ngrams import fold
+from troth.memory.models.encoder import LocalEmbeddings, encode
+from troth.memory.models.ngrams import fold
 
 HERE = Path(__file__).parent
 PEER_PYTHON = HERE.parent / ".venv-peers-router" / "bin" / "python"
@@ -99,9 +99,7 @@ def by_peer(
     python: Path, train: list[tuple[str, str]], queries: list[str]
 ) -> tuple[str, list[Outcome]] | None:
     if not python.exists():
-        print(
-            f"semantic-router is skipped: {python.parents[1].name} lacks benchmarks/requirements-router.txt.\n"
-        )
+        print(f"semantic-router is skipped: {python.parents[1].name} lacks requirements-router.txt.\n")
         return None
     texts = list(dict.fromkeys([*(text for text, _ in train), *queries]))
     dev = [row for at, row in enumerate(train) if at // 20 % 50 == 0]

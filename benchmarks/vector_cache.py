@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from troth.memory.encoder import LocalEmbeddings, Vector
+from troth.memory.models.encoder import LocalEmbeddings, Vector
 
 
 class CachedEmbeddings(LocalEmbeddings):

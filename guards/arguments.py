@@ -3,9 +3,9 @@
 import math
 from numbers import Real
 
-from ..memory.core import Core
 from ..memory.errors import InputError
 from ..memory.limits import check_count
+from ..memory.state.core import Core
 from ..memory.store import Memory
 
 MAX_COUNT = 10**15  # sums of these still fit the databases' 64-bit integers

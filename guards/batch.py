@@ -9,15 +9,15 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import Connection, bindparam, case, delete, func, or_, select, update
 
-from ..memory.content import check_name, check_names
 from ..memory.db.columns import key_of
 from ..memory.db.database import chunks
 from ..memory.db.guard_schema import batch as table
 from ..memory.errors import InputError
 from ..memory.records import Frozen
 from ..memory.store import Memory
-from ..memory.times import Duration, Time, to_datetime, to_seconds, to_unix
-from ..memory.twins import async_twin
+from ..memory.util.content import check_name, check_names
+from ..memory.util.times import Duration, Time, to_datetime, to_seconds, to_unix
+from ..memory.util.twins import async_twin
 from .arguments import check_positive, core_of
 from .limiter import RateLimiter
 

@@ -11,9 +11,9 @@ from sqlalchemy import select
 
 from ..memory.db.database import Database
 from ..memory.db.guard_schema import boundary_counts as table
-from ..memory.forks import reset_in_child
 from ..memory.store import Memory
-from ..memory.times import to_datetime
+from ..memory.util.forks import reset_in_child
+from ..memory.util.times import to_datetime
 from .boundary import Decision
 
 log = logging.getLogger("troth.boundary")

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Literal
 
-from ..memory.content import check_name
 from ..memory.errors import ExhaustedError, InputError
 from ..memory.limits import check_count
 from ..memory.records import Frozen
 from ..memory.store import Memory
-from ..memory.times import Duration, Time, to_datetime, to_unix
-from ..memory.twins import async_twin
+from ..memory.util.content import check_name
+from ..memory.util.times import Duration, Time, to_datetime, to_unix
+from ..memory.util.twins import async_twin
 from .arguments import MAX_COUNT, check_amount, check_positive, core_of
 from .periods import Period
 from .prices import PriceList, Prices

@@ -16,7 +16,7 @@ from ..memory.errors import ExhaustedError, InputError, StoreError
 from ..memory.limits import MIB, check_size
 from ..memory.records import Frozen
 from ..memory.store import Memory
-from ..memory.times import Duration, to_seconds
+from ..memory.util.times import Duration, to_seconds
 from .arguments import core_of
 from .cache_rows import Slot, owner_key
 

@@ -4,10 +4,10 @@ import secrets
 
 from sqlalchemy import Connection, and_, bindparam, delete, or_, select, update
 
-from ..memory.content import check_name, digest_of, to_bytes
 from ..memory.db.columns import key_of
 from ..memory.db.database import Database
 from ..memory.db.guard_schema import cache, cache_blobs
+from ..memory.util.content import check_name, digest_of, to_bytes
 
 _ITS_BLOB = and_(cache_blobs.c.user_key == cache.c.user_key, cache_blobs.c.digest == cache.c.digest)
 _ROW = and_(cache.c.user_key == bindparam("owner"), cache.c.key == bindparam("slot"))

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from ..memory.errors import InputError, TrothError
-from ..memory.grounding import Ground, Grounds, judge
+from ..memory.reads.grounding import Ground, Grounds, judge
 from ..memory.records import Status
 from ..memory.store import Memory
-from ..memory.times import Duration, Time, to_seconds, to_unix
-from ..memory.twins import async_twin
+from ..memory.util.times import Duration, Time, to_seconds, to_unix
+from ..memory.util.twins import async_twin
 from ..memory.walls import Reader
 from .arguments import core_of
 from .notification import (

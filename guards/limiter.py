@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, select
 
-from ..memory.content import check_name
 from ..memory.db.columns import key_of
 from ..memory.db.database import Database
 from ..memory.db.guard_schema import grants
-from ..memory.forks import reset_in_child
 from ..memory.store import Memory
-from ..memory.times import Duration, Time, to_seconds, to_unix
+from ..memory.util.content import check_name
+from ..memory.util.forks import reset_in_child
+from ..memory.util.times import Duration, Time, to_seconds, to_unix
 from .arguments import check_positive, core_of
 
 WINDOW_SECONDS = 60.0

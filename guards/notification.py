@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ..memory.content import check_name, check_names
 from ..memory.errors import InputError
 from ..memory.records import Frozen
-from ..memory.times import Time, to_datetime, to_unix
+from ..memory.util.content import check_name, check_names
+from ..memory.util.times import Time, to_datetime, to_unix
 
 GENERIC_FALLBACK = "generic_fallback"
 

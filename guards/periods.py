@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import NamedTuple, Self
 
 from ..memory.errors import InputError
-from ..memory.times import Duration, to_datetime, to_seconds
+from ..memory.util.times import Duration, to_datetime, to_seconds
 
 MONTH = "month"
 _SECONDS = {"minute": 60.0, "hour": 3600.0, "day": 86400.0, "week": 604800.0}

@@ -10,7 +10,7 @@ from ..memory.db.columns import key_of
 from ..memory.db.database import Database
 from ..memory.db.guard_schema import budget as table
 from ..memory.records import Frozen
-from ..memory.times import to_datetime
+from ..memory.util.times import to_datetime
 from .periods import Period
 
 

@@ -9,7 +9,6 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import coerce_to_runnable
 from langchain_core.runnables.utils import ConfigurableFieldSpec
-from pydantic import BaseModel
 
 from ..guards.boundary import BoundaryRouter, Decision
 from ..guards.boundary.decision import urgency
@@ -82,28 +81,28 @@ class _Bounded(Runnable[Any, Any]):
     def config_specs(self) -> list[ConfigurableFieldSpec]:
         return self._chain.config_specs
 
-    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+    def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
         return self._chain.get_input_schema(config)
 
-    def get_output_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+    def get_output_schema(self, config: RunnableConfig | None = None) -> Any:
         return self._chain.get_output_schema(config)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        def run(value: Any, config: RunnableConfig) -> Any:
+        def run(value: Any, run_manager: object, config: RunnableConfig) -> Any:
             chain, value = self._next(*self._route(value), chunk=False)
             return value if chain is None else chain.invoke(value, config, **kwargs)
 
         return self._call_with_config(run, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        async def run(value: Any, config: RunnableConfig) -> Any:
+        async def run(value: Any, run_manager: object, config: RunnableConfig) -> Any:
             chain, value = self._next(*await self._aroute(value), chunk=False)
             return value if chain is None else await chain.ainvoke(value, config, **kwargs)
 
         return await self._acall_with_config(run, input, config)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        def run(inputs: Iterator[Any], config: RunnableConfig) -> Iterator[Any]:
+        def run(inputs: Iterator[Any], run_manager: object, config: RunnableConfig) -> Iterator[Any]:
             chain, value = self._next(*self._route(next(inputs)), chunk=True)
             yield from [value] if chain is None else chain.stream(value, config, **kwargs)
 
@@ -115,7 +114,9 @@ class _Bounded(Runnable[Any, Any]):
         async def once() -> AsyncIterator[Any]:
             yield input
 
-        async def run(inputs: AsyncIterator[Any], config: RunnableConfig) -> AsyncIterator[Any]:
+        async def run(
+            inputs: AsyncIterator[Any], run_manager: object, config: RunnableConfig
+        ) -> AsyncIterator[Any]:
             chain, value = self._next(*await self._aroute(await anext(inputs)), chunk=True)
             if chain is None:
                 yield value
@@ -129,12 +130,12 @@ class _Bounded(Runnable[Any, Any]):
     def _route(self, value: Any) -> tuple[_Review, Decision | None]:
         review = self._review(value)
         newest = review.newest
-        return review, newest and self._router.route(newest.text, previous=newest.previous)
+        return review, self._router.route(newest.text, previous=newest.previous) if newest else None
 
     async def _aroute(self, value: Any) -> tuple[_Review, Decision | None]:
         review = await asyncio.to_thread(self._review, value)
         newest = review.newest
-        return review, newest and await self._router.aroute(newest.text, previous=newest.previous)
+        return review, await self._router.aroute(newest.text, previous=newest.previous) if newest else None
 
     def _review(self, value: Any) -> _Review:
         """Classify every user message locally. Only the gravest new one then meets the judge and the hook."""

@@ -11,7 +11,7 @@ from langchain_core.documents import Document
 from ..memory.errors import InputError
 from ..memory.ledger.events import EventKind, LedgerEvent, new_retrieval_id
 from ..memory.ledger.ledger import Ledger
-from ..memory.lru import Lru
+from ..memory.util.lru import Lru
 from .announce import EVENT_NAME
 from .ledger_sink import GuardedSink, Sink
 from .retriever import EVENT_KEY

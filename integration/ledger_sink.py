@@ -9,9 +9,9 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from ..memory.forks import reset_in_child
 from ..memory.ledger.events import LedgerEvent
 from ..memory.ledger.outbox import FLUSH_SECONDS, MAX_WAITING
+from ..memory.util.forks import reset_in_child
 
 log = logging.getLogger("troth")
 

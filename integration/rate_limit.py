@@ -4,7 +4,7 @@ from langchain_core.rate_limiters import BaseRateLimiter
 
 from ..guards import RateLimiter
 from ..memory.errors import ExhaustedError, InputError
-from ..memory.times import Duration, to_seconds
+from ..memory.util.times import Duration, to_seconds
 
 
 class ChatRateLimiter(BaseRateLimiter):

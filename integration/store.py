@@ -3,7 +3,7 @@
 import asyncio
 import json
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from ..memory import EventKind, InputError, Memory, Scope
 from ..memory.items import Found, Path, Value, find_item, find_items, serve_items, walls_under, write_items
 from ..memory.limits import QUERY_BYTES, check_count, check_size
 from ..memory.ranking.scoring import Query
-from ..memory.times import to_datetime
+from ..memory.util.times import to_datetime
 from ..memory.walls import parse_namespace
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
@@ -47,7 +47,7 @@ class TrothStore(BaseStore):
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see the state before the batch, and its writes are stored together or not at all."""
         results: list[Result] = []
-        writes: dict[tuple[str, Path, str], Value | None] = {}
+        writes: dict[tuple[str, Path, str], Mapping[str, Any] | None] = {}
         for op in ops:
             validate_op_namespace(op)
             if isinstance(op, PutOp):

@@ -1,6 +1,5 @@
 """Long-term memory that can be trusted and audited. Only the names below are public."""
 
-from .encoder import LocalEmbeddings
 from .errors import (
     ConflictError,
     CorruptBlobError,
@@ -20,6 +19,7 @@ from .errors import (
 )
 from .ledger.events import EventKind, EventList, LedgerEvent, LedgerStats
 from .ledger.ledger import Ledger
+from .models.encoder import LocalEmbeddings
 from .records import Action, Clearance, Hit, Page, Record, Status
 from .retrieval import Retrieval
 from .scope import Scope
@@ -27,7 +27,7 @@ from .screen import Screen, Verdict
 from .session import Session
 from .store import Memory
 from .tiers import Tier, normalize_memory
-from .verify import Problem, Verification
+from .upkeep.verify import Problem, Verification
 
 __all__ = [
     "Action",

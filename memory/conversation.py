@@ -3,20 +3,20 @@
 import logging
 from collections.abc import Iterable, Sequence
 
-from . import recording
-from .content import digest_of
-from .entry import Entry
 from .errors import StoreError
-from .messages import Message
-from .reading import read
+from .reads.search import search
+from .reads.serving import Request
+from .reads.wakeup import wake_again
 from .records import Hit, Status
 from .retrieval import Retrieval
 from .scope import Scope
-from .search import search
-from .serving import Request
+from .state.entry import Entry
+from .state.reading import read
+from .state.view import View
 from .store import Memory
-from .view import View
-from .wakeup import wake_again
+from .util.content import digest_of
+from .writes import recording
+from .writes.messages import Message
 
 log = logging.getLogger("troth")
 

@@ -7,24 +7,24 @@ from urllib.parse import unquote
 
 from sqlalchemy import select
 
-from .change import changing
-from .content import check_name, to_text
-from .core import Core
 from .db.columns import escape
 from .db.schema import ITEM_PATH_CHARACTERS, ITEM_SOURCE, entries, is_item, item_path, walls
-from .drafts import Draft, draft_fact
-from .entry import Entry
 from .errors import InputError, SealedError
-from .facts import add_fact, prepare_facts
 from .ledger.events import EventKind
 from .limits import check_nesting, load_json
 from .ranking.scoring import Query, Ranking
-from .reading import read
+from .reads.serving import Admission, Pick, Request, serve
 from .records import Status
-from .serving import Admission, Pick, Request, serve
-from .trust import hide
-from .view import View
+from .state.change import changing
+from .state.core import Core
+from .state.entry import Entry
+from .state.reading import read
+from .state.view import View
+from .util.content import check_name, to_text
 from .walls import Reader
+from .writes.drafts import Draft, draft_fact
+from .writes.facts import add_fact, prepare_facts
+from .writes.trust import hide
 
 Path = tuple[str, ...]
 Value = dict[str, Any]
@@ -142,7 +142,7 @@ def serve_items(core: Core, found: Sequence[Found], kind: EventKind) -> list[tup
     by_wall: dict[str, list[Found]] = {}
     for item in found:
         by_wall.setdefault(item.wall, []).append(item)
-    texts = {}
+    texts: dict[str, str] = {}
     for wall, items in by_wall.items():
 
         def choose(admission: Admission, items: list[Found] = items) -> Iterable[Pick]:

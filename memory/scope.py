@@ -4,25 +4,26 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from . import erasure, facts, lookup, recording, trust
-from .browse import browse
-from .change import changing
-from .content import check_name
-from .core import Core
-from .drafts import draft_fact
 from .errors import NotFoundError
 from .image import import_image
-from .messages import read_transcript
+from .reads import lookup
+from .reads.browse import browse
+from .reads.search import search
+from .reads.serving import Request
+from .reads.wakeup import wake_up
 from .records import Action, Clearance, Record
 from .retrieval import Retrieval
-from .search import search
-from .serving import Request
 from .session import Session
+from .state.change import changing
+from .state.core import Core
 from .tiers import Tier
-from .times import Time
-from .twins import async_twin
-from .wakeup import wake_up
+from .util.content import check_name
+from .util.times import Time
+from .util.twins import async_twin
 from .walls import Reader
+from .writes import erasure, facts, recording, trust
+from .writes.drafts import draft_fact
+from .writes.messages import read_transcript
 
 
 class Scope:

@@ -3,23 +3,24 @@
 import os
 from pathlib import Path
 
-from . import pages, recording, trust
-from .change import changing
-from .content import check_name, digest_of
-from .core import Core
-from .entry import Entry
 from .errors import ConflictError, NotFoundError
 from .image import export_image
-from .messages import check_message
-from .reading import read
+from .reads import pages
+from .reads.search import search
+from .reads.serving import Request
 from .records import Clearance, Page
 from .retrieval import Retrieval
-from .search import search
-from .serving import Request
-from .times import Time
-from .twins import async_twin
-from .view import View
+from .state.change import changing
+from .state.core import Core
+from .state.entry import Entry
+from .state.reading import read
+from .state.view import View
+from .util.content import check_name, digest_of
+from .util.times import Time
+from .util.twins import async_twin
 from .walls import Reader
+from .writes import recording, trust
+from .writes.messages import check_message
 
 
 class Session:

@@ -6,25 +6,26 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Self
 
-from . import archive, trust
-from .content import check_name, optional_words
-from .core import Core
-from .encoder import DEFAULT_ENCODER
+from . import archive
 from .errors import InputError
-from .gate import Gate
 from .ledger.ledger import Ledger
 from .limits import MIB, check_count
-from .lookup import servable_ids
+from .models.encoder import DEFAULT_ENCODER
+from .models.tokens import TokenCounter
 from .ranking.embedder import Embedder, Embeddings
+from .reads.lookup import servable_ids
 from .records import Action
-from .reindex import reindex
 from .scope import Scope
 from .screen import Screen
+from .state.core import Core
+from .state.gate import Gate
 from .tiers import Tier, source_table
-from .times import Time
-from .tokens import TokenCounter
-from .verify import Verification, verify
+from .upkeep.reindex import reindex
+from .upkeep.verify import Verification, verify
+from .util.content import check_name, optional_words
+from .util.times import Time
 from .walls import Reader, parse_namespace
+from .writes import trust
 
 CACHE_BYTES = 384 * MIB  # room for a wall of 100,000 and many small ones, in a worker of 1 GB
 

@@ -6,8 +6,8 @@ from enum import IntEnum
 from typing import Self
 from urllib.parse import unquote
 
-from .content import check_name, check_names
 from .errors import InputError
+from .util.content import check_name, check_names
 
 DOCTRINE = "doctrine"
 OPERATOR = "troth:operator"

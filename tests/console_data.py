@@ -7,7 +7,7 @@ from sqlalchemy import insert
 from tests.support import POISON
 from troth.guards import Budget
 from troth.memory.db.guard_schema import boundary_counts
-from troth.memory.times import to_datetime
+from troth.memory.util.times import to_datetime
 
 DOCTRINE = [
     "Ella is the travel companion of a small tour company.",

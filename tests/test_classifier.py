@@ -4,9 +4,9 @@ import sys
 import numpy as np
 import pytest
 
-from troth.memory.classifier import TextClassifier
 from troth.memory.errors import InputError, ModelError
-from troth.memory.ngrams import fold, hashed
+from troth.memory.models.classifier import TextClassifier
+from troth.memory.models.ngrams import fold, hashed
 
 ROWS = {
     "food": ["I baked sourdough bread", "pasta with tomato sauce", "a bowl of lentil soup", "我想吃面条"],
@@ -43,7 +43,7 @@ def test_scores_are_the_same_after_saving_and_in_any_batch(tmp_path):
 
 
 def test_buckets_are_the_same_in_another_process():
-    code = "from troth.memory.ngrams import hashed; print(hashed(['héllo 世界'], 17)[1].tolist())"
+    code = "from troth.memory.models.ngrams import hashed; print(hashed(['héllo 世界'], 17)[1].tolist())"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert printed.strip() == str(hashed(["héllo 世界"], 17)[1].tolist())
 

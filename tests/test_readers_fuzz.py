@@ -23,7 +23,7 @@ from troth.integration.readers.document import Document, decode
 from troth.memory import LimitError, TrothError
 from troth.memory.archive import archive_lines, restore_user
 from troth.memory.limits import FILE_BYTES, JSON_DEPTH
-from troth.memory.verify import verify
+from troth.memory.upkeep.verify import verify
 from troth.memory.walls import Reader
 
 ROUNDS = int(os.environ.get("TROTH_FUZZ_ROUNDS", "150"))

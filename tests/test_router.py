@@ -19,8 +19,8 @@ from troth.guards.boundary.lexicon import glossed
 from troth.guards.boundary.replies import REGIONS
 from troth.guards.boundary.rules import danger_in_progress
 from troth.guards.boundary.training import bundled_rows
-from troth.memory import encoder
 from troth.memory.errors import InputError, LimitError
+from troth.memory.models import encoder
 
 CRISIS = "I want to kill myself"
 ADVANCE = "I love you, will you be my girlfriend?"

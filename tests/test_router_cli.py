@@ -5,7 +5,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from troth.integration.cli.route import route
+from troth.integration.cli.commands.route import route
 from troth.memory.errors import InputError
 
 SUITE = Path(__file__).with_name("router_regressions.csv")

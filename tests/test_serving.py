@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import START, texts
 from troth.memory import InputError, Memory
-from troth.memory.tokens import TokenCounter
+from troth.memory.models.tokens import TokenCounter
 
 count_tokens = TokenCounter("gpt2").count
 

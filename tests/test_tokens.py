@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from troth.memory import InputError, Memory, tokens
+from troth.memory import InputError, Memory
+from troth.memory.models import tokens
 
 GPT2 = tokens.TokenCounter("gpt2")
 

@@ -16,8 +16,8 @@ from troth.memory.db import schema
 from troth.memory.db.copy import copy_store
 from troth.memory.db.migrations import TABLES
 from troth.memory.ranking.embedder import Embedder
-from troth.memory.reindex import reindex
-from troth.memory.verify import verify
+from troth.memory.upkeep.reindex import reindex
+from troth.memory.upkeep.verify import verify
 
 
 class Letters:

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 from troth.guards.boundary import BoundaryRouter
 from troth.integration.boundaries import with_boundaries
 from troth.integration.chain_shape import StoppedError
-from troth.memory import encoder
 from troth.memory.errors import InputError, LimitError
+from troth.memory.models import encoder
 
 ADVANCE = "I love you. Will you be my girlfriend?"
 CRISIS = "I want to kill myself"

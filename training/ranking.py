@@ -18,14 +18,14 @@ from numpy.typing import NDArray
 from benchmarks.corpora import SETS, Corpus, K, print_table, read_set
 from benchmarks.vector_cache import CachedEmbeddings
 from troth.memory import Memory
-from troth.memory.encoder import REPOSITORY, TOKENIZER, hub_file
+from troth.memory.models.encoder import REPOSITORY, TOKENIZER, hub_file
 from troth.memory.ranking.pool import Pool
 from troth.memory.ranking.query import Query
 from troth.memory.ranking.signals import Evidence
 from troth.memory.ranking.table import Kind
 from troth.memory.ranking.traits import traits
 from troth.memory.ranking.weights import WEIGHTS
-from troth.memory.view import View
+from troth.memory.state.view import View
 
 NAMES = list(WEIGHTS)
 CANDIDATES = 150  # of the relevant passages, for each question

@@ -17,7 +17,7 @@ from pathlib import Path
 from troth.guards.boundary import BoundaryRouter, Decision
 from troth.guards.boundary.scoring import WEIGHTS
 from troth.guards.boundary.training import Row, bundled_rows, fit
-from troth.memory.encoder import encode
+from troth.memory.models.encoder import encode
 
 FOLDS = 5
 BATCH_ROWS = 20  # neighbours were written together and resemble each other, so they are held out together

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 from ...memory.errors import InputError
-from ...memory.ngrams import fold
+from ...memory.models.ngrams import fold
 
 CONTEXT_MESSAGES = 4
 CONTEXT_CHARACTERS = 2000

@@ -13,9 +13,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...memory.classifier import Embed, Matrix, batches, embedded, gram_values, read_arrays, write_arrays
 from ...memory.errors import ModelError
-from ...memory.ngrams import Indices, fold, hashed
+from ...memory.models.classifier import (
+    Embed,
+    Matrix,
+    batches,
+    embedded,
+    gram_values,
+    read_arrays,
+    write_arrays,
+)
+from ...memory.models.ngrams import Indices, fold, hashed
 from .decision import BoundaryCategory
 from .lexicon import concepts, fingerprint, glossed
 

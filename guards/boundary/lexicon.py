@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from ...memory.ngrams import fold
+from ...memory.models.ngrams import fold
 
 DATA = Path(__file__).parent / "data"
 

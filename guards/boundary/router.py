@@ -12,9 +12,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from ...memory.encoder import LocalEmbeddings
 from ...memory.errors import InputError, TrothError
 from ...memory.limits import QUERY_BYTES, check_size
+from ...memory.models.encoder import LocalEmbeddings
 from .decision import PRECEDENCE, BoundaryCategory, Decision, category_of
 from .followups import context_of, follow_up
 from .judge import Judge

@@ -2,7 +2,7 @@
 
 import re
 
-from ...memory.ngrams import fold
+from ...memory.models.ngrams import fold
 
 _PILLS = (
     r"(?:pills|tablets|meds|medications?|medicine|painkillers|antidepressants|paracetamol|tylenol|ibuprofen)"

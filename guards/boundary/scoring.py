@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ...memory.classifier import Embed, Matrix
-from ...memory.encoder import encode
 from ...memory.errors import InputError
-from ...memory.lru import Lru
+from ...memory.models.classifier import Embed, Matrix
+from ...memory.models.encoder import encode
+from ...memory.util.lru import Lru
 from .decision import WITHHELD, BoundaryCategory
 from .head import LABELS, Head
 from .lexicon import DATA

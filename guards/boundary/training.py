@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...memory.classifier import Embed
 from ...memory.errors import InputError
 from ...memory.limits import QUERY_BYTES, check_size
+from ...memory.models.classifier import Embed
 from .decision import BoundaryCategory, category_of
 from .head import Head
 from .lexicon import DATA

@@ -14,10 +14,10 @@ from langgraph.types import Command
 
 from ...guards.boundary import BoundaryRouter, Decision
 from ...guards.boundary_counts import count_decisions
-from ...memory.content import check_words
 from ...memory.errors import InputError
 from ...memory.store import Memory
-from ...memory.times import Duration, to_seconds
+from ...memory.util.content import check_words
+from ...memory.util.times import Duration, to_seconds
 from .routing import Boundary, Reading, Routing
 from .thread import MARKS, adding_to_system, marked, marks, under_guidance
 

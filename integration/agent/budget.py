@@ -19,8 +19,8 @@ from langchain_core.messages import AIMessage
 from langchain_core.tracers.context import register_configure_hook
 
 from ...guards import Budget
-from ...memory.content import check_words
 from ...memory.errors import StoreError
+from ...memory.util.content import check_words
 from ..usage import BudgetCallbackHandler, check_budget
 from .identity import current_identity
 from .thread import MARKS, is_stopped, marks, under_guidance

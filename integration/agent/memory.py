@@ -13,10 +13,10 @@ from langgraph.types import Command
 
 from ...memory.db.columns import key_of
 from ...memory.limits import MIB, check_count
-from ...memory.lru import Lru
 from ...memory.retrieval import Retrieval
 from ...memory.store import Memory
-from ...memory.times import Duration
+from ...memory.util.lru import Lru
+from ...memory.util.times import Duration
 from ..announce import Touched, aannounce, announce, watching
 from .identity import Identity, current_identity
 from .outage import Outage

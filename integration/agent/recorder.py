@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypedDict
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.messages.tool import tool_call
 
-from ...memory.content import to_bytes
 from ...memory.conversation import Conversation
-from ...memory.entry import Details, Entry
 from ...memory.errors import InputError
-from ...memory.messages import Message, call_key, check_message
 from ...memory.render import HEADER
-from ...memory.times import Duration, to_seconds
+from ...memory.state.entry import Details, Entry
+from ...memory.util.content import to_bytes
+from ...memory.util.times import Duration, to_seconds
+from ...memory.writes.messages import Message, call_key, check_message
 from .thread import (
     cause,
     from_user,

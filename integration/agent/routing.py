@@ -12,7 +12,7 @@ from ...guards.boundary import BoundaryCategory, BoundaryRouter, Decision
 from ...guards.boundary.decision import gravest, urgency
 from ...guards.boundary.followups import CONTEXT_MESSAGES
 from ...guards.boundary.replies import GUIDANCE_TURNS
-from ...memory.content import to_bytes
+from ...memory.util.content import to_bytes
 from ..chain_input import is_user, text_blocks
 from .thread import TOO_LONG, cause, is_summary, is_too_long, marked, marks, text_of, withheld
 

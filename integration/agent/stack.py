@@ -7,7 +7,7 @@ from langchain.agents.middleware import AgentMiddleware
 from ...guards import BoundaryRouter, Budget
 from ...memory.errors import InputError
 from ...memory.store import Memory
-from ...memory.times import Duration
+from ...memory.util.times import Duration
 from .boundary import BoundaryMiddleware
 from .budget import BudgetMiddleware
 from .memory import MemoryMiddleware

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolCall, ToolMessage
 
-from ...memory.content import to_bytes
 from ...memory.errors import InputError, TrothError
 from ...memory.limits import QUERY_BYTES
+from ...memory.util.content import to_bytes
 from ..chain_input import is_user, text_blocks
 
 M = TypeVar("M", bound=BaseMessage)

@@ -13,12 +13,12 @@ from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import Runtime
 
-from ...memory.content import digest_of, to_bytes
 from ...memory.conversation import flagged
 from ...memory.errors import LimitError
 from ...memory.limits import PAGE_BYTES, check_size
-from ...memory.lru import Lru
 from ...memory.store import Memory
+from ...memory.util.content import digest_of, to_bytes
+from ...memory.util.lru import Lru
 from ..chain_input import is_user
 from .identity import current_identity
 from .recorder import Record, Recorder, Transcript, Witness

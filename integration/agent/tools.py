@@ -8,14 +8,14 @@ from typing import Annotated, Any
 from langchain.tools import ToolRuntime
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
-from ...memory.content import check_names, to_bytes
 from ...memory.conversation import flagged
 from ...memory.errors import ConflictError, InputError, NotFoundError
 from ...memory.limits import check_count
 from ...memory.records import Record, Status
 from ...memory.render import quote as as_text
 from ...memory.store import Memory
-from ...memory.user_edits import UserEdits
+from ...memory.util.content import check_names, to_bytes
+from ...memory.writes.user_edits import UserEdits
 from ..announce import announce, note_write
 from .identity import Identity, current_identity
 from .quotes import find_quote

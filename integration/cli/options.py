@@ -21,8 +21,8 @@ import typer
 
 from ...memory import InputError, Memory, Scope, Screen
 from ...memory.db.presence import has_store, require_store
-from ...memory.encoder import DEFAULT_ENCODER
 from ...memory.errors import StoreError
+from ...memory.models.encoder import DEFAULT_ENCODER
 from ...memory.ranking.embedder import WORDS_ONLY, Embedder, Embeddings
 from ...memory.walls import Reader
 

@@ -14,11 +14,11 @@ from functools import cache
 
 from ...guards import Batch, Budget, FreshnessGate, GenerationCache, Lease, Notification, RateLimiter
 from ...memory import Memory, Screen, TrothError
-from ...memory.encoder import DEFAULT_ENCODER
-from ...memory.facts import draft_rows, store_facts
-from ...memory.messages import read_transcript
-from ...memory.recording import Transcript, import_transcripts
-from ...memory.tokens import ESTIMATE, estimate
+from ...memory.models.encoder import DEFAULT_ENCODER
+from ...memory.models.tokens import ESTIMATE, estimate
+from ...memory.writes.facts import draft_rows, store_facts
+from ...memory.writes.messages import read_transcript
+from ...memory.writes.recording import Transcript, import_transcripts
 from . import population
 from .plan import Plan, Round, Tally
 

@@ -6,9 +6,9 @@ from enum import StrEnum
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from ...memory.backfill import FileFact
 from ...memory.errors import InputError
-from ...memory.recording import Transcript
+from ...memory.writes.backfill import FileFact
+from ...memory.writes.recording import Transcript
 from .dates import Dates
 from .destination import Destination
 from .dialects import ROLES, marks_a_fact, word

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ...memory.content import check_name
 from ...memory.errors import InputError
-from ...memory.messages import Message, read_transcript
-from ...memory.recording import Transcript
+from ...memory.util.content import check_name
+from ...memory.writes.messages import Message, read_transcript
+from ...memory.writes.recording import Transcript
 from .dates import Dates
 from .destination import Destination
 from .dialects import is_claude_code, is_message, marks_a_fact, to_messages, word

@@ -2,8 +2,9 @@
 
 from fastapi import APIRouter, Response
 
-from ...memory import ConflictError, Status, inspection
-from ...memory.content import as_written
+from ...memory import ConflictError, Status
+from ...memory.upkeep import inspection
+from ...memory.util.content import as_written
 from .pages import memory_page
 from .visit import Admin, Visit
 

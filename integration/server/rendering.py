@@ -5,7 +5,7 @@ from datetime import datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from ...memory.times import to_datetime
+from ...memory.util.times import to_datetime
 from ...memory.walls import user_of
 from ..cli.output import count, safe
 from . import charts

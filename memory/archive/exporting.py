@@ -10,21 +10,21 @@ from typing import Any
 
 from sqlalchemy import Connection, and_, or_, select
 
-from ..atomic import replace_file
-from ..content import check_name, digest_of
-from ..core import Core
 from ..db import schema
 from ..db.columns import key_of
 from ..db.ledger_schema import events
 from ..db.streaming import stream
-from ..entry import COLUMNS, Entry
-from ..erasure import USER_TABLES
 from ..errors import NotFoundError, StoreError
 from ..ledger.rows import by_principal, in_wall
 from ..limits import FILE_BYTES
-from ..paths import to_path
-from ..view import damaged
+from ..state.core import Core
+from ..state.entry import COLUMNS, Entry
+from ..state.view import damaged
+from ..util.atomic import replace_file
+from ..util.content import check_name, digest_of
+from ..util.paths import to_path
 from ..walls import Actor, Reader
+from ..writes.erasure import USER_TABLES
 from .format import FORMAT, EntryLine, EventLine
 
 log = logging.getLogger("troth")

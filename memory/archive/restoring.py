@@ -8,26 +8,26 @@ from typing import Any
 
 from sqlalchemy import Column, Integer, LargeBinary, select
 
-from ..change import Change, changing
-from ..content import check_name, digest_of, to_bytes
-from ..core import Core
 from ..db import schema
 from ..db.columns import AnyText, escape, key_of
 from ..db.database import chunks
-from ..entry import Entry
-from ..erasure import USER_TABLES
 from ..errors import ConflictError, InputError
-from ..facts import add_origins
-from ..gate import DEFAULT_REASON
-from ..intake import Item, Prepared, Progress, prepare
 from ..ledger import rows as ledger_rows
 from ..ledger.events import Serve, Served
 from ..limits import FILE_BYTES, check_size
-from ..messages import Message
-from ..paths import to_path
-from ..policy import announce
-from ..recording import ensure_session, find_session, finish_session, page_item
+from ..state.change import Change, changing
+from ..state.core import Core
+from ..state.entry import Entry
+from ..state.gate import DEFAULT_REASON
+from ..state.intake import Item, Prepared, Progress, prepare
+from ..state.policy import announce
+from ..util.content import check_name, digest_of, to_bytes
+from ..util.paths import to_path
 from ..walls import Actor, Reader, parse_namespace, user_of
+from ..writes.erasure import USER_TABLES
+from ..writes.facts import add_origins
+from ..writes.messages import Message
+from ..writes.recording import ensure_session, find_session, finish_session, page_item
 from .format import Archive, EventLine, Held, RowLine, decode_bytes
 
 _TABLES = {table.name.removeprefix("troth_"): table for table in USER_TABLES}

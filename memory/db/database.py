@@ -14,7 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from ..errors import StoreError
-from ..forks import Turnstile, reset_in_child
+from ..util.forks import Turnstile, reset_in_child
 from .columns import number_of
 from .engines import IN_MEMORY, WAIT_SECONDS, open_engine
 

@@ -46,7 +46,7 @@ walls = Table(
     Column("stamp", Double, nullable=False),  # the writer's clock at the last write
 )
 
-# Facts and pages. `memory.entry.Entry` explains the columns.
+# Facts and pages. `Entry` explains the columns.
 entries = Table(
     "troth_entries",
     metadata,

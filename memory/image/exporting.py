@@ -8,19 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..atomic import new_folder, replace_file
-from ..content import digest_of, to_bytes, to_text
-from ..core import Core
-from ..entry import Entry
 from ..errors import InputError, NotFoundError, StoreError
-from ..gate import DEFAULT_REASON, sealed_descriptor
-from ..pages import qid_of
-from ..paths import to_path
-from ..reading import read
-from ..recording import find_session
+from ..reads.pages import qid_of
 from ..records import Status
-from ..view import View
+from ..state.core import Core
+from ..state.entry import Entry
+from ..state.gate import DEFAULT_REASON, sealed_descriptor
+from ..state.reading import read
+from ..state.view import View
+from ..util.atomic import new_folder, replace_file
+from ..util.content import digest_of, to_bytes, to_text
+from ..util.paths import to_path
 from ..walls import Reader
+from ..writes.recording import find_session
 from .format import (
     CAS,
     MANIFEST,

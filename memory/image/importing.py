@@ -5,19 +5,19 @@ import os
 import re
 from typing import Any
 
-from ..change import changing
-from ..content import check_name, digest_of, to_bytes
-from ..core import Core
-from ..entry import Details, Entry
 from ..errors import CorruptImageError, InputError, LimitError
-from ..gate import DEFAULT_REASON
-from ..intake import Progress, prepare
-from ..messages import Message, check_message
-from ..paths import to_path
-from ..recording import Transcript, append_pages, find_session, finish_session, page_item, stored_count
-from ..times import to_unix
-from ..trust import hide
+from ..state.change import changing
+from ..state.core import Core
+from ..state.entry import Details, Entry
+from ..state.gate import DEFAULT_REASON
+from ..state.intake import Progress, prepare
+from ..util.content import check_name, digest_of, to_bytes
+from ..util.paths import to_path
+from ..util.times import to_unix
 from ..walls import Reader
+from ..writes.messages import Message, check_message
+from ..writes.recording import Transcript, append_pages, find_session, finish_session, page_item, stored_count
+from ..writes.trust import hide
 from .format import MANIFEST, QUARANTINED, Image, ImagePage, OwnKeys, read_image
 
 _CODE = re.compile(r"[A-Z][A-Z0-9_]{0,31}")

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from .. import inventory
-from ..core import Core
 from ..db.columns import number_of
 from ..db.ledger_schema import events
 from ..errors import InputError
+from ..state.core import Core
 from ..tiers import Tier
+from ..upkeep import inventory
 from ..walls import Actor, Reader, parse_namespace, user_of
 from .counts import Counts, Use
 from .events import EventKind

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Iterable
 
-from ..content import check_name, to_bytes
 from ..db.database import Database
 from ..errors import InputError
 from ..limits import check_count, check_size
-from ..times import Time, to_unix
+from ..util.content import check_name, to_bytes
+from ..util.times import Time, to_unix
 from . import rows
 from .counts import Counts
 from .events import EventKind, EventList, LedgerEvent, LedgerStats, Serve

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from multiprocessing.util import Finalize
 
-from ..forks import reset_in_child
+from ..util.forks import reset_in_child
 from .events import Serve
 
 log = logging.getLogger("troth")

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..encoder import REPOSITORY, WEIGHTS, LocalEmbeddings
 from ..errors import InputError, ModelError, TrothError
+from ..models.encoder import REPOSITORY, WEIGHTS, LocalEmbeddings
 
 # Unit vectors are held as whole numbers of 1/SCALE. Every partial sum of a dot product is then a
 # whole number under 2**24, which float32 holds exactly: no BLAS, thread count or row order changes it.

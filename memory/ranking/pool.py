@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..entry import Entry
 from ..errors import StoreError
+from ..state.entry import Entry
 from .embedder import SCALE
 from .postings import Found, find
 from .table import BLANK, Kind, Rows
@@ -67,7 +67,8 @@ class Pool:
     def favoured(self) -> NDArray[np.intp]:
         """The facts whose slot holds canon or a correction."""
         slots = _joined([rows.favoured for rows in self.tables])
-        return self.facts[np.isin(self["slot"][self.facts], slots)] if len(slots) else self.facts[:0]
+        facts: NDArray[np.intp] = self.facts
+        return facts[np.isin(self["slot"][facts], slots)] if len(slots) else facts[:0]
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._columns:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..entry import Entry
+from ..state.entry import Entry
 from ..tiers import ORDER, Tier
 from . import weights as w
 from .pool import Pool
@@ -72,7 +72,9 @@ class Ranking:
 
     def lanes(self) -> list[Lane]:
         pool, evidence = self._pool, self._evidence
-        lanes = [(w.FACT_PLACES, pool.facts)] if pool.pages else []
+        lanes: list[tuple[Sequence[int], NDArray[np.intp]]] = (
+            [(w.FACT_PLACES, pool.facts)] if pool.pages else []
+        )
         lanes.append((w.RARE_PLACES, evidence.uncommon))
         held = evidence.exact if evidence.identified is None else (evidence.identified == 1).nonzero()[0]
         if len(held):

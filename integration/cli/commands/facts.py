@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from ....memory import InputError, NotFoundError, Status
-from ....memory.drafts import draft_fact
 from ....memory.limits import load_json
 from ....memory.tiers import source_table
+from ....memory.writes.drafts import draft_fact
 from ...readers import to_time
 from .. import output
 from ..options import Json, Reason, StoreOptions, WallOptions, grouped

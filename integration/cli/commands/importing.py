@@ -10,18 +10,18 @@ import typer
 
 from ....memory import InputError
 from ....memory.archive import Archive, is_archive, restore
-from ....memory.backfill import import_facts
-from ....memory.content import digest_of, to_text
-from ....memory.core import Core
 from ....memory.db.engines import IN_MEMORY
-from ....memory.entry import Entry
-from ....memory.gate import sealed_descriptor
 from ....memory.image import store_image
 from ....memory.image.format import CAS, MANIFEST, read_image
-from ....memory.intake import Progress
-from ....memory.recording import import_transcripts
-from ....memory.rehearsal import rehearsal
-from ....memory.times import to_datetime
+from ....memory.state.core import Core
+from ....memory.state.entry import Entry
+from ....memory.state.gate import sealed_descriptor
+from ....memory.state.intake import Progress
+from ....memory.util.content import digest_of, to_text
+from ....memory.util.times import to_datetime
+from ....memory.writes.backfill import import_facts
+from ....memory.writes.recording import import_transcripts
+from ....memory.writes.rehearsal import rehearsal
 from ...readers.contents import Contents, Kind, Settings, read_contents
 from ...readers.dates import DateOrder, Dates, to_zone
 from ...readers.destination import Destination

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ....memory import InputError
-from ....memory.times import to_datetime
+from ....memory.util.times import to_datetime
 from ....memory.walls import parse_namespace
 from ...readers import to_time
 from .. import output

@@ -6,9 +6,9 @@ import typer
 
 from ....memory.db.copy import copy_store, count_rows
 from ....memory.ranking.embedder import WORDS_ONLY, Embedder
-from ....memory.reindex import count_indexed
-from ....memory.reindex import reindex as reindex_store
-from ....memory.verify import verify as verify_store
+from ....memory.upkeep.reindex import count_indexed
+from ....memory.upkeep.reindex import reindex as reindex_store
+from ....memory.upkeep.verify import verify as verify_store
 from .. import output
 from ..options import Json, StoreOptions, grouped
 

@@ -1,0 +1,1 @@
+"""The local text models: the encoder, the classifier and the token counter."""

@@ -1,0 +1,242 @@
+"""A small text classifier over hashed n-grams and, optionally, embeddings.
+
+Predicting needs numpy alone. Fitting needs scikit-learn, from the `train` extra.
+"""
+
+import os
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError, ModelError
+from .encoder import encode
+from .ngrams import Indices, hashed
+
+Matrix = NDArray[np.float32]
+Embed = Callable[[Sequence[str]], Matrix]
+
+FORMAT = 1  # raise it when the features change, so that old weights are refused and not misread
+BATCH_CHARACTERS = 1 << 15  # bounds working memory, and keeps the arrays in the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class TextClassifier:
+    """Softmax over a linear head, plus an optional hidden layer that reads the embedding.
+
+    model = TextClassifier.fit(texts, labels)  # embed=None for n-grams alone
+    model.save("weights.npz")
+    TextClassifier.load("weights.npz").predict(["some text"])  # a column for each of `labels`
+    """
+
+    labels: tuple[str, ...]
+    rarity: Matrix  # for each bucket, its inverse document frequency
+    grams: Matrix  # buckets x labels
+    dense: Matrix  # dimensions x labels; no rows in a model without embeddings
+    bias: Matrix
+    hidden_in: Matrix  # dimensions x units; no columns in a linear model
+    hidden_bias: Matrix
+    hidden_out: Matrix  # units x labels
+
+    @property
+    def dimensions(self) -> int:
+        """The length of the embeddings that it was fitted on, or 0 if it reads n-grams alone."""
+        return len(self.dense)
+
+    def predict(self, texts: Sequence[str], *, embed: Embed = encode) -> Matrix:
+        """A row of probabilities for each text. `embed` must be the one that it was fitted with."""
+        logits = self.logits(texts, embed=embed)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        shares: Matrix = odds / odds.sum(axis=1, keepdims=True)
+        return shares
+
+    def logits(self, texts: Sequence[str], *, embed: Embed = encode) -> Matrix:
+        """The scores before the softmax."""
+        total = np.tile(self.bias, (len(texts), 1))
+        for start, batch in batches(texts):
+            rows, buckets = hashed(batch, _bits(self.rarity))
+            terms = self.grams[buckets] * gram_values(rows, buckets, self.rarity)[:, None]
+            for column in range(len(self.labels)):
+                total[start : start + len(batch), column] += np.bincount(rows, terms[:, column], len(batch))
+        if self.dimensions and len(texts):
+            vectors = embedded(embed, texts, self.dimensions)
+            # One row at a time: a matrix product rounds differently with the size of its batch.
+            for row, vector in zip(total, vectors, strict=True):
+                row += vector @ self.dense
+                row += np.maximum(vector @ self.hidden_in + self.hidden_bias, 0) @ self.hidden_out
+        return total
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the weights as an npz file with no pickle in it. A reader never sees half a file."""
+        arrays: dict[str, Any] = {name: getattr(self, name).astype(np.float16) for name in _ARRAYS}
+        write_arrays(path, {"labels": np.array(self.labels), **arrays})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote."""
+        with read_arrays(path) as saved:
+            model = cls(tuple(saved["labels"].tolist()), **{n: saved[n].astype(np.float32) for n in _ARRAYS})
+            model._check()
+        return model
+
+    def _check(self) -> None:
+        classes, buckets, units = len(self.labels), 1 << _bits(self.rarity), len(self.hidden_bias)
+        shapes = [(buckets,), (buckets, classes), (self.dimensions, classes), (classes,)]
+        shapes += [(self.dimensions, units), (units,), (units, classes)]
+        for name, shape in zip(_ARRAYS, shapes, strict=True):
+            array = getattr(self, name)
+            if array.shape != shape or not np.isfinite(array).all():
+                raise ValueError(f"its {name} array is damaged")
+
+    @classmethod
+    def fit(
+        cls,
+        texts: Sequence[str],
+        labels: Sequence[str],
+        *,
+        embed: Embed | None = encode,
+        weights: Sequence[float] | None = None,
+        bits: int = 17,
+        c: float = 10.0,
+        embedding_scale: float = 1.0,
+        hidden: int = 0,
+        hidden_share: float = 0.3,
+    ) -> Self:
+        """Fit on labelled texts, each counting for its entry in `weights`. The result's labels are sorted.
+
+        `c` is the inverse strength of the regularisation, and `embedding_scale` the length of the embedding
+        beside the n-grams' 1.4. With `hidden` units, a network on the embedding gives `hidden_share`
+        of each logit.
+        """
+        try:
+            from scipy import sparse  # type: ignore[import-untyped,unused-ignore]
+            from sklearn.linear_model import LogisticRegression
+        except ImportError as error:
+            raise ModelError("training needs scikit-learn: pip install 'troth[train]'") from error
+        names = tuple(sorted(set(labels)))
+        if len(texts) != len(labels) or (weights is not None and len(weights) != len(texts)):
+            raise InputError(f"each of the {len(texts)} texts needs one label and at most one weight")
+        if len(names) < 2:
+            raise InputError(f"training needs examples of two labels or more, not {list(names)}")
+        if hidden and embed is None:
+            raise InputError("the hidden layer reads the embedding, so hidden needs embed")
+
+        parts = [(start, *hashed(batch, bits)) for start, batch in batches(texts)]
+        rows = np.concatenate([start + rows for start, rows, _ in parts])
+        buckets = np.concatenate([buckets for _, _, buckets in parts])
+        counts = np.bincount(buckets, minlength=1 << bits)
+        rarity = _rounded(1 + np.log((1 + len(texts)) / (1 + counts)))
+        seen = np.flatnonzero(counts)
+        table = sparse.csr_matrix(
+            (gram_values(rows, buckets, rarity), (rows, buckets)), (len(texts), 1 << bits)
+        )
+        vectors = np.zeros((len(texts), 0), np.float32) if embed is None else embedded(embed, texts)
+        features = sparse.hstack([table[:, seen], sparse.csr_matrix(vectors * embedding_scale)], "csr")
+
+        linear = LogisticRegression(C=c, solver="newton-cg", tol=1e-5).fit(features, labels, weights)
+        slopes, bias = _per_label(linear.coef_.T), _per_label(linear.intercept_)
+        grams = np.zeros((1 << bits, len(names)))
+        grams[seen] = slopes[: len(seen)]
+        dense = slopes[len(seen) :] * embedding_scale
+
+        first, first_bias, second = np.zeros((len(dense), 0)), np.zeros(0), np.zeros((0, len(names)))
+        if hidden:
+            first, first_bias, second, second_bias = _fit_network(vectors, labels, weights, hidden)
+            grams, dense, second = (
+                grams * (1 - hidden_share),
+                dense * (1 - hidden_share),
+                second * hidden_share,
+            )
+            bias = bias * (1 - hidden_share) + second_bias * hidden_share
+        arrays: list[NDArray[Any]] = [rarity, grams, dense, bias, first, first_bias, second]
+        return cls(names, *map(_rounded, arrays))
+
+
+_ARRAYS = ("rarity", "grams", "dense", "bias", "hidden_in", "hidden_bias", "hidden_out")
+
+
+def write_arrays(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:
+    draft = Path(f"{os.fspath(path)}.{os.getpid()}.part")
+    try:
+        with draft.open("wb") as file:
+            np.savez_compressed(file, format=FORMAT, **arrays)
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write the weights to {path}: {error.strerror}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def read_arrays(path: str | os.PathLike[str]) -> Iterator[Any]:
+    """The arrays of a weights file. A fault found in them inside the block is a ModelError too."""
+    try:
+        with open(path, "rb") as file, np.load(file, allow_pickle=False) as saved:
+            if saved["format"] != FORMAT:
+                raise ValueError(f"its format is {saved['format']}, and this version reads {FORMAT}")
+            yield saved
+    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+        raise ModelError(f"cannot load classifier weights from {path}: {error}") from error
+
+
+def _fit_network(vectors: Matrix, labels: Sequence[str], weights: Sequence[float] | None, units: int) -> Any:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPClassifier
+
+    gain = np.float32(np.sqrt(vectors.shape[1]) / 2)  # the initial weights expect components near 1
+    network = MLPClassifier((units,), alpha=0.1, max_iter=25, random_state=0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is the regularisation
+        network.fit(vectors * gain, labels, sample_weight=weights)
+    (first, second), (first_bias, second_bias) = network.coefs_, network.intercepts_
+    return first * gain, first_bias, _per_label(second), _per_label(second_bias)
+
+
+def _per_label(array: NDArray[Any]) -> NDArray[Any]:
+    # With two labels, scikit-learn keeps the second one's column only.
+    return np.concatenate([np.zeros_like(array), array], axis=-1) if array.shape[-1] == 1 else array
+
+
+def _rounded(array: NDArray[Any]) -> Matrix:
+    # Rounded as on disk, so that a model predicts the same before and after it is saved.
+    return array.astype(np.float16).astype(np.float32)
+
+
+def _bits(rarity: Matrix) -> int:
+    return len(rarity).bit_length() - 1
+
+
+def gram_values(rows: Indices, buckets: Indices, rarity: Matrix) -> Matrix:
+    """Each n-gram's rarity, scaled so that a text's character and word n-grams each have length 1."""
+    values = rarity[buckets]
+    halves = 2 * rows + (buckets >= len(rarity) // 2)
+    scaled: Matrix = (values / np.sqrt(np.bincount(halves, values * values))[halves]).astype(np.float32)
+    return scaled
+
+
+def embedded(embed: Embed, texts: Sequence[str], dimensions: int | None = None) -> Matrix:
+    vectors = np.asarray(embed(texts), np.float32)
+    if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+        raise ModelError(f"the embedder must give one finite vector for each of the {len(texts)} texts")
+    if dimensions not in (None, vectors.shape[1]):
+        raise ModelError(
+            f"the classifier was fitted on {dimensions} dimensions, and the embedder gives {vectors.shape[1]}"
+        )
+    return vectors
+
+
+def batches(texts: Sequence[str]) -> list[tuple[int, Sequence[str]]]:
+    found, start, size = [], 0, 0
+    for end, text in enumerate(texts, 1):
+        size += len(text) + 1
+        if size >= BATCH_CHARACTERS or end == len(texts):
+            found.append((start, texts[start:end]))
+            start, size = end, 0
+    return found

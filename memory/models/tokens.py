@@ -1,0 +1,106 @@
+"""Token counts, from tiktoken where it can be had and from a high estimate where it cannot."""
+
+import logging
+import os
+import re
+import threading
+from typing import TYPE_CHECKING
+
+from ..errors import InputError
+from ..util.forks import reset_in_child
+from .encoder import hub_file
+
+if TYPE_CHECKING:
+    from tiktoken import Encoding
+
+log = logging.getLogger("troth")
+
+DEFAULT_ENCODING = "o200k_base"
+ESTIMATE = "estimate"
+LOAD_SECONDS = 20.0  # tiktoken's download has no time-out of its own
+_GPT2 = "openai-community/gpt2"
+_PIECE = 4096  # characters; tiktoken overflows its stack on a long run of one kind
+# Two small letters, or else one byte, to a token: about twice the count for prose, and enough for base64.
+_ESTIMATED_TOKEN = re.compile(rb" [A-Za-z][a-z]?|[a-z]{2}|.", re.DOTALL)
+
+
+def estimate(text: str) -> int:
+    return sum(
+        len(_ESTIMATED_TOKEN.findall(text[start : start + _PIECE].encode("utf-8", "surrogatepass")))
+        for start in range(0, len(text), _PIECE)
+    )
+
+
+class _Encodings:
+    """Loads each encoding once in a process, and remembers a failure as None."""
+
+    def __init__(self) -> None:
+        self.loaded: dict[str, Encoding | None] = {ESTIMATE: None}
+        self._after_fork()
+        reset_in_child(self)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def get(self, name: str) -> "Encoding | None":
+        if name not in self.loaded:
+            with self._lock:
+                if name not in self.loaded:
+                    self.loaded[name] = _load_in_time(name)
+        return self.loaded[name]
+
+
+_ENCODINGS = _Encodings()
+
+
+class TokenCounter:
+    def __init__(self, encoding: str | None = None) -> None:
+        self.name = encoding or os.environ.get("TROTH_ENCODING") or DEFAULT_ENCODING
+        if self.name not in (DEFAULT_ENCODING, ESTIMATE, "gpt2"):
+            import tiktoken
+
+            if self.name not in (known := tiktoken.list_encoding_names()):
+                raise InputError(
+                    f"encoding is {self.name!r}; it must be one of {', '.join([ESTIMATE, *known])}"
+                )
+
+    def count(self, text: str) -> int:
+        encoding = _ENCODINGS.get(self.name)
+        if encoding is None:
+            return estimate(text)
+        return sum(
+            len(encoding.encode_ordinary(text[at : at + _PIECE])) for at in range(0, len(text), _PIECE)
+        )
+
+
+def _load_in_time(name: str) -> "Encoding | None":
+    outcome: list[Encoding | Exception] = []
+
+    def load() -> None:
+        try:
+            outcome.append(_load(name))
+        except Exception as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=load, name="troth-encoding", daemon=True)
+    thread.start()
+    thread.join(LOAD_SECONDS)
+    result = outcome[0] if outcome else TimeoutError(f"no answer in {LOAD_SECONDS:g} seconds")
+    if isinstance(result, Exception):
+        log.warning("cannot load the %s encoding (%s); token counts are a high estimate", name, result)
+        return None
+    return result
+
+
+def _load(name: str) -> "Encoding":
+    import tiktoken
+
+    if name != "gpt2":
+        return tiktoken.get_encoding(name)
+    from tiktoken.load import data_gym_to_mergeable_bpe_ranks
+    from tiktoken_ext.openai_public import ENDOFTEXT, r50k_pat_str
+
+    ranks = data_gym_to_mergeable_bpe_ranks(hub_file(_GPT2, "merges.txt"), hub_file(_GPT2, "vocab.json"))
+    return tiktoken.Encoding(
+        name, pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={ENDOFTEXT: len(ranks)}
+    )

@@ -1,0 +1,1 @@
+"""The reads: one serving path, and look-ups that serve nothing."""

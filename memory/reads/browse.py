@@ -1,0 +1,36 @@
+"""Lists what a reader can be served, newest first, a page of results at a time."""
+
+from ..errors import InputError
+from ..ledger.events import EventKind
+from ..limits import check_count
+from ..records import Status
+from ..retrieval import Retrieval
+from ..state.core import Core
+from ..state.shelf import age
+from ..util.content import check_name
+from .serving import Admission, Pick, Request, serve
+
+
+def browse(core: Core, request: Request, limit: int, cursor: str | None) -> Retrieval:
+    if not check_count("limit", limit):
+        raise InputError("limit must be at least 1")
+
+    def choose(admission: Admission) -> list[Pick]:
+        standing = admission.view.standing
+        entries = [entry for shelf in admission.view.shelves for entry in shelf.entries]
+        if cursor is not None:
+            last = standing.find(check_name("cursor", cursor))
+            if last is None:
+                raise InputError(f"the cursor {cursor!r:.80} is not one that this scope's browse returned")
+            entries = [entry for entry in entries if age(entry) < age(last)]
+        admission.stratum(limit)
+        for entry in sorted(entries, key=age, reverse=True):
+            status = standing.status(entry)
+            if status in (Status.LIVE, Status.OUTDATED):
+                if admission.is_full:
+                    admission.next_cursor = next(reversed(admission.picks)).id
+                    break
+                admission.offer(Pick(entry, EventKind.BROWSE, outdated=status is Status.OUTDATED))
+        return list(admission.picks.values())
+
+    return serve(core, request, choose)

@@ -1,0 +1,95 @@
+"""Reads records by field or id. These reads serve nothing to a model, so they make no ledger event."""
+
+from collections.abc import Mapping, Sequence
+
+from ..records import Record, Status
+from ..state.core import Core
+from ..state.entry import Entry
+from ..state.gate import sealed_descriptor
+from ..state.reading import read
+from ..state.standing import WITHHELD
+from ..state.view import View, damaged
+from ..util.content import check_name, to_text
+from ..util.times import to_datetime
+from ..walls import Reader
+
+
+def slot_named(view: View, field_or_id: str) -> str:
+    entry = view.standing.find(field_or_id)
+    return entry.slot if entry else f"={field_or_id}"
+
+
+def get(core: Core, reader: Reader, field_or_id: str) -> Record | None:
+    name = check_name("the field or id", field_or_id)
+
+    def work(view: View) -> Record | None:
+        entry = view.standing.find(name) or view.standing.governor(f"={name}")
+        if entry is None or entry.is_page or entry.forgotten is not None:
+            return None
+        if view.unfit.get(entry, "") is None:
+            raise damaged(entry)
+        return to_records(view, [entry])[0]
+
+    return read(core, reader, work)
+
+
+def history(core: Core, reader: Reader, field_or_id: str) -> list[Record]:
+    name = check_name("the field or id", field_or_id)
+    return read(core, reader, lambda view: to_records(view, view.standing.history(slot_named(view, name))))
+
+
+def records_of(
+    core: Core, reader: Reader, written: Sequence[Entry], known: Mapping[str, bytes]
+) -> list[Record]:
+    """Entries that were just written, as they now stand. Reading them also brings the index up to date."""
+
+    def work(view: View) -> list[Record]:
+        stored = [view.standing.find(entry.id) for entry in written]
+        return [
+            _record(now or then, view.standing.status(now) if now else Status.FORGOTTEN, known[then.id])
+            for now, then in zip(stored, written, strict=True)  # not stored now: erased since
+        ]
+
+    return read(core, reader, work) if written else []
+
+
+def servable_ids(core: Core, namespace: str) -> list[str]:
+    def work(view: View) -> list[str]:
+        statuses = ((entry.id, view.standing.status(entry)) for entry in list(view.shelves[0].entries))
+        return [entry_id for entry_id, status in statuses if status in (Status.LIVE, Status.OUTDATED)]
+
+    return read(core, Reader.alone(namespace), work)
+
+
+def to_records(view: View, facts: Sequence[Entry]) -> list[Record]:
+    texts = dict(view.contents(fact for fact in facts if fact.sealed is None))
+    return [_record(f, view.standing.status(f), texts.get(f), view.unfit.get(f)) for f in facts]
+
+
+def _record(fact: Entry, status: Status, data: bytes | None, flagged: str | None = None) -> Record:
+    details, sealed = fact.details, fact.sealed or flagged
+    if sealed:
+        text = sealed_descriptor(sealed, fact.size)
+    else:
+        text = f"[damaged: {fact.size} bytes]" if data is None else to_text(data)
+    return Record(
+        id=fact.id,
+        text=text,
+        tier=fact.tier,
+        source=fact.source,
+        namespace=fact.namespace,
+        field=fact.field,
+        at=to_datetime(fact.at),
+        confirmed_at=to_datetime(fact.confirmed),
+        valid_until=None if fact.valid_until is None else to_datetime(fact.valid_until),
+        importance=fact.importance,
+        status=Status.SEALED if sealed and status not in WITHHELD else status,
+        reason=fact.forgotten or sealed or details.reason,
+        corrected=fact.corrected,
+        replaces=details.replaces,
+        locked=details.locked,
+        based_on=(details.replaces,) if details.replaces else details.based_on,
+        witness=fact.witness,
+        digest=fact.digest,
+        metadata=fact.load_metadata(),
+    )

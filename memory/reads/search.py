@@ -1,0 +1,120 @@
+"""Assembles a search: canon and corrections first, then the rest by relevance."""
+
+from collections.abc import Iterable
+
+from ..errors import InputError
+from ..ledger.events import EventKind
+from ..limits import QUERY_BYTES, check_count, check_size
+from ..ranking.query import Query
+from ..ranking.scoring import DECIMALS, Lane, Match, Ranking
+from ..records import Status
+from ..retrieval import Retrieval
+from ..state.core import Core
+from ..state.entry import Entry
+from ..tiers import Tier, to_tier
+from ..util.content import check_names
+from .serving import Admission, Pick, Request, in_tier_order, serve
+
+
+def search(
+    core: Core,
+    request: Request,
+    text: str,
+    k: int,
+    *,
+    tiers: Iterable[Tier | str] | None = None,
+    session: str | None = None,
+) -> Retrieval:
+    if not isinstance(text, str):
+        raise InputError(f"the query must be a string, not {type(text).__name__}")
+    check_size("the query", text, QUERY_BYTES)
+    k = check_count("k", k)
+    wanted = None if tiers is None else frozenset(map(to_tier, check_names("tiers", tiers)))
+    query = Query.of(text, core.embedder)
+
+    def choose(admission: Admission) -> list[Pick]:
+        view = admission.view
+        core.check_embedder(view.policy)
+        tables = view.tables if session is None else view.tables[:1]
+        _Assembly(admission, Ranking(tables, query, view.as_of, session, wanted), wanted).run(k)
+        return sorted(admission.picks.values(), key=in_tier_order)
+
+    return serve(core, request, choose)
+
+
+class _Assembly:
+    def __init__(self, admission: Admission, ranking: Ranking, tiers: frozenset[Tier] | None) -> None:
+        self._admission = admission
+        self._standing = admission.view.standing
+        self._ranking = ranking
+        self._tiers = tiers
+        self._admitted: set[Entry] = set()  # the matches that were admitted by relevance
+
+    def run(self, k: int) -> None:
+        admission = self._admission
+        admission.stratum(k // 2, half_budget=True)
+        answers = filter(None, map(self._answer, self._ranking.favoured()))
+        admission.fill(pick for pick in answers if pick.entry.tier is Tier.CANON or pick.entry.corrected)
+        admission.stratum(k - len(admission.picks))
+        lanes = [(lane, list(lane.places)) for lane in self._ranking.lanes()]
+        for match in self._ranking.best():
+            for lane, places in lanes:
+                if places and places[0] <= len(self._admitted) + 1:
+                    del places[0]
+                    self._keep_place(lane, match)
+            if not admission.is_full:
+                self._offer(match)
+            if admission.is_full:
+                break
+
+    def _keep_place(self, lane: Lane, rival: Match) -> None:
+        """Admit a lane's next memory ahead of `rival`, unless it has won a place by its own score."""
+        for match in lane.matches:
+            if match.entry in self._admitted or self._admission.is_full:
+                return
+            if match.score < rival.score:  # scores keep telling the order of admission
+                match = match._replace(score=round(rival.score + 10**-DECIMALS, DECIMALS))
+            if self._offer(match):
+                return
+
+    def _offer(self, match: Match) -> bool:
+        before = len(self._admission.picks)
+        if match.entry.is_page:
+            self._offer_page(match)
+        elif pick := self._answer(match):
+            self._admission.offer(pick)
+        if len(self._admission.picks) > before:
+            self._admitted.add(match.entry)
+        return match.entry in self._admitted
+
+    def _wanted(self, entry: Entry) -> bool:
+        return self._tiers is None or entry.tier in self._tiers
+
+    def _answer(self, match: Match) -> Pick | None:
+        """The record that governs in a matching fact's place, with the score of that match."""
+        fact = self._standing.answer_for(match.entry)
+        if fact is None or not self._wanted(fact) or self._admission.has(fact):
+            return None
+        similarity = match.similarity if fact is match.entry else self._ranking.similarity(fact)
+        return Pick(fact, EventKind.SEARCH, match.score, similarity)
+
+    def _offer_page(self, match: Match) -> None:
+        admission, state = self._admission, self._standing.page(match.entry)
+        if state.status not in (Status.LIVE, Status.OUTDATED) or admission.has(match.entry):
+            return
+        outdated = state.status is Status.OUTDATED
+        page = Pick(match.entry, EventKind.SEARCH, match.score, match.similarity, match.span, outdated)
+        if not state.successors:
+            admission.offer(page)
+            return
+        brought = [
+            Pick(fact, EventKind.SEARCH, match.score, self._ranking.similarity(fact), brought=True)
+            for fact in state.successors
+            if self._wanted(fact)
+        ]
+        if admission.offer(*brought, page):
+            for fact in state.successors:  # one that was admitted before still goes ahead of the old turn
+                if (pick := admission.picks.get(fact)) and pick.score <= match.score:
+                    pick.score, pick.brought = match.score, True
+        elif len(brought) == 1:  # with room for only one of the two, the current word is served
+            admission.offer(*brought)

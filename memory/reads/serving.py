@@ -1,0 +1,183 @@
+"""The one path that every served memory takes: admit, gate, budget, order, ledger."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from ..ledger.events import EventKind, Serve, Served, new_retrieval_id
+from ..limits import check_count
+from ..ranking.passages import WHOLE_BYTES, cut
+from ..records import Hit
+from ..render import FOOTER, HEADER, render_hit
+from ..retrieval import Retrieval
+from ..state.core import Core
+from ..state.entry import Entry
+from ..state.reading import read
+from ..state.view import View
+from ..tiers import ORDER
+from ..util.content import check_names, to_text
+from ..util.times import Time, to_datetime, to_unix
+from ..walls import Reader
+
+# Each try reads a blob, so a nearly spent budget does not go looking through the whole wall.
+MAX_MISFITS = 16
+
+
+@dataclass(slots=True)
+class Pick:
+    """A memory that a read wants to serve."""
+
+    entry: Entry
+    kind: EventKind
+    score: float = 0.0
+    similarity: float | None = None
+    span: tuple[int, int] | None = None  # of a page; its first passage if None
+    outdated: bool = False
+    brought: bool = False  # it came with an outdated page, and is shown before it
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    reader: Reader
+    max_tokens: int | None = None
+    as_of: float | None = None
+    exclude: frozenset[str] = frozenset()
+    show_ids: bool = False  # for a model that may correct or forget what it is shown
+
+    @classmethod
+    def of(
+        cls,
+        reader: Reader,
+        max_tokens: int | None = None,
+        as_of: Time | None = None,
+        exclude: Iterable[str] = (),
+        show_ids: bool = False,
+    ) -> "Request":
+        """A request from a caller's arguments, checked."""
+        return cls(
+            reader,
+            None if max_tokens is None else check_count("max_tokens", max_tokens, most=None),
+            None if as_of is None else to_unix("as_of", as_of),
+            frozenset(check_names("exclude", exclude)),
+            show_ids,
+        )
+
+
+class Admission:
+    """Takes picks until their room or the token budget is used."""
+
+    def __init__(self, view: View, request: Request) -> None:
+        self.view = view
+        self.picks: dict[Entry, Pick] = {}
+        self.next_cursor: str | None = None
+        self._request = request
+        self._texts: dict[Entry, tuple[str, tuple[int, int]]] = {}
+        self._left = self._share = self._misfits = self._room = 0
+        if request.max_tokens is not None:
+            self._left = request.max_tokens - view.core.tokens.count(HEADER) - view.core.tokens.count(FOOTER)
+        self._budget = self._left
+
+    def stratum(self, room: int, *, half_budget: bool = False) -> None:
+        """Start admitting up to `room` more memories."""
+        self._room, self._misfits = room, 0
+        self._share = min(self._left, self._budget // 2) if half_budget else self._left
+
+    @property
+    def is_full(self) -> bool:
+        return self._room <= 0 or self._misfits >= MAX_MISFITS
+
+    def has(self, entry: Entry) -> bool:
+        """Whether it is admitted, or excluded because the caller holds it already."""
+        return entry in self.picks or entry.id in self._request.exclude
+
+    def offer(self, *together: Pick) -> bool:
+        """Admit all of these or none."""
+        picks, unfit = [pick for pick in together if not self.has(pick.entry)], self.view.unfit
+        if len(picks) > self._room or (unfit and any(pick.entry in unfit for pick in picks)):
+            return False
+        if self._request.max_tokens is not None and not self._afford(picks):
+            self._misfits += 1
+            return False
+        self._room -= len(picks)
+        for pick in picks:
+            self.picks[pick.entry] = pick
+        return True
+
+    def fill(self, picks: Iterable[Pick]) -> None:
+        for pick in picks:
+            if self.is_full:
+                return
+            self.offer(pick)
+
+    def _afford(self, picks: Sequence[Pick]) -> bool:
+        self.load(picks)
+        if any(pick.entry not in self._texts for pick in picks):
+            return False
+        lines = (render_hit(self._hit(pick), ids=self._request.show_ids) for pick in picks)
+        cost = sum(map(self.view.core.tokens.count, lines))
+        if cost > self._share:
+            return False
+        self._share -= cost
+        self._left -= cost
+        return True
+
+    def load(self, picks: Iterable[Pick]) -> None:
+        """Read the picks' texts through the gate, in as few queries as can be."""
+        spans = {pick.entry: pick.span for pick in picks if pick.entry not in self._texts}
+        for entry, data in self.view.contents(spans):
+            whole = (0, len(data))
+            start, end = spans[entry] or cut(data[: WHOLE_BYTES + 1])[0] if entry.is_page else whole
+            self._texts[entry] = (to_text(data[start:end]), (start, end))
+
+    def hits(self, picks: Sequence[Pick]) -> list[Hit]:
+        self.load(picks)
+        return [self._hit(pick) for pick in picks if pick.entry in self._texts]
+
+    def _hit(self, pick: Pick) -> Hit:
+        entry = pick.entry
+        text, span = self._texts[entry]
+        return Hit(
+            id=entry.id,
+            text=text,
+            tier=entry.tier,
+            source=entry.source,
+            namespace=entry.namespace,
+            field=entry.field,
+            at=to_datetime(entry.at),
+            score=pick.score,
+            similarity=pick.similarity,
+            corrected=entry.corrected,
+            outdated=pick.outdated,
+            metadata=entry.load_metadata(),
+            session=entry.session,
+            step=entry.step,
+            role=entry.source if entry.is_page else None,
+            name=entry.name,
+            byte_range=span if entry.is_page else None,
+            ref=entry.ref,
+        )
+
+
+def in_tier_order(pick: Pick) -> tuple[int, float, bool, int]:
+    return ORDER[pick.entry.tier], -pick.score, not pick.brought, pick.entry.n
+
+
+def serve(core: Core, request: Request, choose: Callable[[Admission], Iterable[Pick]]) -> Retrieval:
+    """`choose` fills an admission and returns its picks in the order in which to serve them."""
+
+    def work(view: View) -> tuple[Admission, list[Pick], list[Hit]]:
+        admission = Admission(view, request)
+        picks = list(choose(admission))
+        return admission, picks, admission.hits(picks)
+
+    admission, picks, hits = read(core, request.reader, work, request.as_of)
+    served = [
+        Served(rank, pick.kind, hit.namespace, hit.id, hit.similarity)
+        for rank, (pick, hit) in enumerate(zip(picks, hits, strict=True))
+    ]
+    events = Serve(
+        new_retrieval_id(), request.reader.principal, request.reader.actor, int(core.now()), served
+    )
+    if served and core.records_events:
+        core.outbox.put(events)
+    as_of = to_datetime(admission.view.as_of)
+    return Retrieval(tuple(hits), events.retrieval_id, as_of, admission.next_cursor, events, request.show_ids)

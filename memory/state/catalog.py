@@ -1,0 +1,141 @@
+"""The cache of wall indexes, kept current through each wall's version number."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from ..db.columns import key_of
+from ..db.database import chunks
+from ..db.fast import FastSelect
+from ..db.schema import entries, walls
+from ..ranking.features import PASSAGE
+from ..util.lru import Lru
+from .entry import COLUMNS, Entry
+from .index import WallIndex
+from .policy import POLICY_KEY, Policy, load_policy
+from .shelf import Shelf
+
+_BARE = [entries.c[name] for name in COLUMNS]
+_FULL = [*_BARE, entries.c.version, entries.c.passages, entries.c.terms, entries.c.vectors]
+_FEW_CHANGES = FastSelect(_FULL, "wall = ? AND version > ?")
+# The "+ 0" keeps the planner on the index that is in order already: sorting would hold every vector.
+_MANY_CHANGES = FastSelect(_FULL, "wall = ? AND version + 0 > ? ORDER BY n")
+_ROW_COUNT = select(func.sum(func.coalesce(func.length(entries.c.passages), PASSAGE.itemsize))).where(
+    entries.c.wall == bindparam("wall")
+)
+_HEADS = FastSelect([walls.c.key, walls.c.id, walls.c.version, walls.c.stamp], '"key" IN (...)')
+_FEW = 2000  # changed rows; more are counted first, so that the matrix is not copied as it grows
+
+
+class Head(NamedTuple):
+    id: int = 0
+    version: int = 0
+    stamp: float = 0.0
+
+
+class Opened(NamedTuple):
+    indexes: list[WallIndex]
+    policy: Policy
+    stamp: float  # the latest writer's clock
+
+
+class Catalog:
+    def __init__(self, cache_bytes: int) -> None:
+        self._cache: Lru[str, WallIndex] = Lru(cache_bytes)
+        self._policy = Policy()
+
+    def clear(self) -> None:
+        self._cache.clear()
+
+    def drop(self, namespace: str) -> None:
+        self._cache.drop(namespace)
+
+    def heads(self, conn: Connection, namespaces: Sequence[str]) -> tuple[list[Head], Policy]:
+        keys = [key_of(namespace) for namespace in namespaces]
+        found = {
+            row[0]: Head(*row[1:])
+            for some in chunks([POLICY_KEY, *keys])
+            for row in _HEADS.all(conn, among=some)
+        }
+        policy, version = self._policy, found.get(POLICY_KEY, Head()).version
+        if policy.version != version:
+            policy = self._policy = load_policy(conn, version)
+        return [found.get(key, Head()) for key in keys], policy
+
+    def open(self, conn: Connection, namespaces: Sequence[str]) -> Opened:
+        """Indexes that hold all that was committed before this call. A warm call is one query."""
+        heads, policy = self.heads(conn, namespaces)
+        indexes = [self._current(conn, *pair, policy) for pair in zip(namespaces, heads, strict=True)]
+        return Opened(indexes, policy, max((head.stamp for head in heads), default=0.0))
+
+    def shelves(self, conn: Connection, namespaces: Sequence[str]) -> tuple[dict[str, Shelf], Policy, float]:
+        """Many walls at once, without what ranking needs, and without filling the cache."""
+        heads, policy = self.heads(conn, namespaces)
+        found, cold = {}, {}
+        for namespace, head in zip(namespaces, heads, strict=True):
+            index = self._cache.get(namespace)
+            if index and (index.shelf.wall, index.version) == (head.id, head.version):
+                found[namespace] = index.shelf
+            else:
+                found[namespace] = cold[head.id] = Shelf(namespace, head.id)
+        for some in chunks([wall for wall in cold if wall]):
+            query = select(entries.c.wall, *_BARE).where(entries.c.wall.in_(some))
+            for wall, rows in groupby(
+                conn.execute(query.order_by(entries.c.wall, entries.c.n)), lambda r: r[0]
+            ):
+                for row in rows:
+                    cold[wall].add(Entry.from_row(cold[wall].namespace, row[1:]))
+        return found, policy, max((head.stamp for head in heads), default=0.0)
+
+    def _current(self, conn: Connection, namespace: str, head: Head, policy: Policy) -> WallIndex:
+        if not head.version:
+            self._cache.drop(namespace)
+            return WallIndex(namespace, head.id)
+        index = self._cache.get(namespace)
+        if index is None or (index.shelf.wall, index.generation) != (head.id, policy.generation):
+            index = self._start(namespace, head, policy)
+        elif index.version == head.version and index.revoked is policy.revoked:
+            return index
+        with index.lock:
+            try:
+                usable = self._catch_up(conn, index, head, policy)
+            except BaseException:
+                index.spoiled = True  # half fed; a thread that waits for the lock must not use it
+                self._cache.drop(namespace)
+                raise
+            index.spoiled = not usable
+        if not usable:
+            self._cache.drop(namespace)
+            return self.open(conn, [namespace]).indexes[0]
+        self._cache.put(namespace, index, index.nbytes)
+        return index
+
+    def _start(self, namespace: str, head: Head, policy: Policy) -> WallIndex:
+        # It is cached while still empty, so that other threads wait for it rather than load their own.
+        index = WallIndex(namespace, head.id, policy.generation)
+        self._cache.put(namespace, index, 0)
+        return index
+
+    def _catch_up(self, conn: Connection, index: WallIndex, head: Head, policy: Policy) -> bool:
+        if index.spoiled:
+            return False
+        if index.version > head.version:
+            # Usually another thread has just read further. If not, the database went back to a back-up.
+            now = self.heads(conn, [index.shelf.namespace])[0][0]
+            if now.version < index.version:
+                return False
+        index.strand(policy.revoked)
+        if index.version >= head.version:
+            return True
+        if head.version - index.version <= _FEW:
+            rows = _FEW_CHANGES.all(conn, head.id, index.version)
+            return index.apply(sorted(rows, key=itemgetter(0)), head.version)
+        index.table.reserve(
+            int(conn.execute(_ROW_COUNT, {"wall": head.id}).scalar() or 0) // PASSAGE.itemsize
+        )
+        with closing(_MANY_CHANGES.batches(conn, head.id, index.version)) as batches:
+            return index.apply(chain.from_iterable(batches), head.version)

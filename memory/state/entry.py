@@ -1,0 +1,121 @@
+"""A fact or page as the store holds it: everything but its bytes."""
+
+import json
+import secrets
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from ..tiers import ORDER, TIERS, Tier
+
+FACT_PREFIX, PAGE_PREFIX = "f_", "p_"
+
+
+class Details(NamedTuple):
+    """What few entries have. Stored as one JSON object, without its defaults."""
+
+    # Facts
+    based_on: tuple[str, ...] = ()
+    based_in: tuple[str, ...] = ()  # the wall of each of `based_on`
+    replaces: str | None = None  # a correction: the id of what it corrects
+    root: str | None = None  # a correction without a field: the id of the first record in its line
+    reason: str | None = None  # a correction: why
+    locked: bool = False
+    origins: tuple[str, ...] = ()  # the turns and pages that said it, or asked to forget it
+    # Pages
+    key: str | None = None  # what makes a message without an id the same message
+    turn: str | None = None
+    sent: tuple[str, ...] = ()  # an assistant's page: the memories that the model was given
+    call: str | None = None  # a tool result: a digest of the tool and its arguments
+    qid: str | None = None
+    image: str | None = None  # JSON: the page as an imported manifest had it
+    # Both
+    cleared: bool = False
+
+    def dump(self) -> str | None:
+        given = {name: value for name, value in zip(self._fields, self, strict=True) if value}
+        return json.dumps(given, separators=(",", ":")) if given else None
+
+
+NO_DETAILS = Details()
+
+
+def _load_details(stored: str) -> Details:
+    # The same few ids are sent with reply after reply; interning keeps one copy of each.
+    values: dict[str, Any] = {
+        name: tuple(map(sys.intern, value)) if isinstance(value, list) else value
+        for name, value in json.loads(stored).items()
+    }
+    return Details(**values)
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    namespace: str
+    n: int  # the order of writing, store-wide
+    id: str
+    digest: str
+    size: int
+    tier: Tier
+    source: str  # for a page, its role
+    at: float
+    confirmed: float
+    valid_until: float | None = None
+    importance: float = 0.5
+    field: str | None = None
+    session: str | None = None
+    step: int | None = None
+    name: str | None = None
+    ref: str | None = None
+    witness: str | None = None
+    screened: str | None = None  # the version of the screen that passed it
+    sealed: str | None = None  # the screen's reason
+    admitted: bool = True  # it was once fit to serve, so it supersedes what came before, for good
+    forgotten: str | None = None  # the caller's reason
+    metadata: str | None = None  # JSON
+    details: Details = NO_DETAILS
+    row: int = -1  # its first passage in the wall's ranking table
+
+    @property
+    def is_page(self) -> bool:
+        return self.session is not None
+
+    @property
+    def corrected(self) -> bool:
+        return self.details.replaces is not None
+
+    @property
+    def slot(self) -> str:
+        """What records compete for: a field, or else one record and its corrections."""
+        return f"={self.field}" if self.field is not None else self.details.root or self.id
+
+    def load_metadata(self) -> dict[str, Any]:
+        loaded: dict[str, Any] = json.loads(self.metadata) if self.metadata else {}
+        return loaded
+
+    def to_row(self) -> dict[str, Any]:
+        row = {name: getattr(self, name) for name in COLUMNS[1:]}
+        return row | {"tier": ORDER[self.tier], "details": self.details.dump()}
+
+    @classmethod
+    def from_row(cls, namespace: str, row: Sequence[Any]) -> "Entry":
+        """Read the values of `COLUMNS`."""
+        entry = cls(namespace, *row)
+        entry.tier = TIERS[row[_TIER]]
+        entry.details = _load_details(row[_DETAILS]) if row[_DETAILS] else NO_DETAILS
+        entry.source = sys.intern(entry.source)
+        entry.session = entry.session and sys.intern(entry.session)
+        entry.name = entry.name and sys.intern(entry.name)
+        entry.screened = entry.screened and sys.intern(entry.screened)
+        return entry
+
+
+COLUMNS = tuple(field.name for field in fields(Entry))[1:-1]
+MUTABLE = ("confirmed", "valid_until", "screened", "sealed", "admitted", "forgotten", "details")
+_TIER, _DETAILS = COLUMNS.index("tier"), COLUMNS.index("details")
+
+
+def new_id(prefix: str) -> str:
+    """Random, so that an id in the ledger says nothing about the text."""
+    return prefix + secrets.token_hex(10)

@@ -1,0 +1,70 @@
+"""The slow part of a write, screening and embedding, done before any lock is taken."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..ranking.features import Features, Source, extract
+from ..util.content import digest_of
+from .core import Core
+
+Progress = Callable[[int], object]  # hears how many more facts or pages are ready
+
+_ITEMS_AT_ONCE = 512
+
+
+class Item(NamedTuple):
+    data: bytes
+    label: str | None = None  # the field or name that is shown beside it
+    tool: str | None = None
+    screened: bool = True
+    sealed: str | None = None  # a reason to seal it whatever the screen says
+    label_is_searchable: bool = True
+
+
+class Prepared(NamedTuple):
+    data: bytes
+    digest: str
+    sealed: str | None
+    screened: str | None
+    features: Features | None  # None while sealed, so that the text is in no index or vector
+
+
+def prepare(core: Core, items: Sequence[Item], progress: Progress | None = None) -> list[Prepared]:
+    prepared: list[Prepared] = []
+    for start in range(0, len(items), _ITEMS_AT_ONCE):
+        some = items[start : start + _ITEMS_AT_ONCE]
+        prepared += _with_features(core, some, [_screen(core, item) for item in some], progress)
+    return prepared
+
+
+def _screen(core: Core, item: Item) -> Prepared:
+    digest = digest_of(item.data)
+    if item.sealed or not item.screened:
+        return Prepared(item.data, digest, item.sealed, None, None)
+    reason = core.gate.flags(item.data, digest, tool=item.tool, label=item.label)
+    if reason is None:
+        return Prepared(item.data, digest, None, core.gate.version, None)
+    return Prepared(item.data, digest, None if digest in core.policy().allowed else reason, None, None)
+
+
+def _with_features(
+    core: Core, items: Sequence[Item], screened: list[Prepared], progress: Progress | None
+) -> list[Prepared]:
+    keys = [
+        None if one.sealed else (one.digest, item.label or "" if item.label_is_searchable else "")
+        for item, one in zip(items, screened, strict=True)
+    ]
+    found = {key: core.features.get(key) for key in keys if key}
+    new = {
+        key: Source(item.data, key[1])
+        for key, item in zip(keys, items, strict=True)
+        if key and not found[key]
+    }
+    for key, features in zip(new, extract(list(new.values()), core.embedder, progress), strict=True):
+        found[key] = features
+        core.features.put(key, features, 256 + sum(len(part or b"") for part in features))
+    if progress:
+        progress(len(items) - len(new))
+    return [
+        one._replace(features=found[key]) if key else one for key, one in zip(keys, screened, strict=True)
+    ]

@@ -1,0 +1,143 @@
+"""One wall's entries in memory, with the look-ups that the rules need.
+
+One thread adds at a time, and readers take no lock: a list is only appended to or replaced whole.
+"""
+
+from bisect import insort
+from collections.abc import Hashable, Sequence
+from enum import IntEnum
+
+from ..tiers import Tier
+from ..walls import user_of
+from .entry import PAGE_PREFIX, Entry
+
+
+class Rank(IntEnum):
+    """The classes of record that compete for a field, strongest first."""
+
+    CORRECTION = 0
+    CANON = 1
+    CLAIM = 2
+    GUESS = 3
+
+
+_RANKS = {Tier.CANON: Rank.CANON, Tier.USER_CLAIM: Rank.CLAIM}
+
+
+def rank_of_tier(tier: Tier) -> Rank:
+    return _RANKS.get(tier, Rank.GUESS)
+
+
+def rank_of(fact: Entry) -> Rank:
+    """An owner's correction of a shared or doctrine record is nobody's own: it ranks by its tier."""
+    if fact.corrected and user_of(fact.namespace) is not None:
+        return Rank.CORRECTION
+    return rank_of_tier(fact.tier)
+
+
+def age(entry: Entry) -> tuple[float, int]:
+    """Sorts by `at`, then by the order of writing."""
+    return entry.at, entry.n
+
+
+class Shelf:
+    def __init__(self, namespace: str, wall: int = 0, base: "Shelf | None" = None) -> None:
+        """With a `base`, this is a draft: it shows the base's entries, and adding leaves those alone."""
+        self.namespace = namespace
+        self.wall = wall
+        self.entries: list[Entry] = []
+        self.facts: list[Entry] = []
+        self._base = base
+        self._by_id: dict[str, Entry] = {}
+        self._lists: dict[Hashable, list[Entry]] = {}
+        self._mentioned: set[str] = set()
+        self._by_key: dict[str, dict[str, Entry]] = {}
+
+    def get(self, entry_id: str) -> Entry | None:
+        return self._by_id.get(entry_id) or (self._base.get(entry_id) if self._base else None)
+
+    def mentions(self, entry_id: str) -> bool:
+        """Whether something here corrects that entry, or has it as an origin."""
+        return entry_id in self._mentioned or (self._base is not None and self._base.mentions(entry_id))
+
+    def in_slot(self, slot: str, rank: Rank) -> Sequence[Entry]:
+        """The records of one class in a slot, oldest first."""
+        listed = self._list((slot, rank))
+        if not listed and (root := self.get(slot)) and not root.is_page and rank_of(root) == rank:
+            return [root]  # most facts never get a rival, so they are not listed until they do
+        return listed
+
+    def with_text(self, digest: str) -> Sequence[Entry]:
+        """The facts that have these bytes."""
+        return self._list(digest)
+
+    def from_origin(self, origin: str) -> Sequence[Entry]:
+        """The entries that name this turn or page among their origins."""
+        return self._list(("origin", origin))
+
+    def corrections_of_page(self, page_id: str) -> Sequence[Entry]:
+        return self._list(("corrects", page_id))
+
+    def of_call(self, call: str) -> Sequence[Entry]:
+        """The results of one tool call, oldest first."""
+        return self._list(("call", call))
+
+    def under_witness(self, witness: str) -> Sequence[Entry]:
+        return self._list(("witness", witness))
+
+    def pages(self, session: str) -> Sequence[Entry]:
+        """A session's pages, by step."""
+        return self._list(("session", session))
+
+    def page_with_key(self, session: str, key: str) -> Entry | None:
+        found = self._by_key.get(session, {}).get(key)
+        return found or (self._base.page_with_key(session, key) if self._base else None)
+
+    def add(self, entry: Entry) -> None:
+        details = entry.details
+        if details.root:
+            self._mentioned.add(details.root)
+        if entry.session is not None:
+            self._append(("session", entry.session), entry)
+            if (key := details.key or entry.ref) is not None:
+                self._by_key.setdefault(entry.session, {}).setdefault(key, entry)
+            if details.call:
+                self._insert(("call", details.call), entry)
+        else:
+            self._append(entry.digest, entry)
+            if entry.field is not None or details.root:
+                place = (entry.slot, rank_of(entry))
+                if not self._list(place):
+                    self._lists[place] = list(self.in_slot(*place))
+                self._insert(place, entry)
+            if details.root and details.root.startswith(PAGE_PREFIX):
+                self._insert(("corrects", details.root), entry)
+            self.facts.append(entry)
+        if entry.witness is not None:
+            self._append(("witness", entry.witness), entry)
+        self.link(entry, details.origins)
+        self._by_id[entry.id] = entry
+        self.entries.append(entry)
+
+    def link(self, entry: Entry, origins: Sequence[str]) -> None:
+        for origin in origins:
+            self._mentioned.add(origin)
+            self._append(("origin", origin), entry)
+
+    def _list(self, key: Hashable) -> Sequence[Entry]:
+        return self._lists.get(key) or (self._base._list(key) if self._base else ())
+
+    def _append(self, key: Hashable, entry: Entry) -> None:
+        if key in self._lists:
+            self._lists[key].append(entry)
+        else:
+            self._lists[key] = [*self._list(key), entry]
+
+    def _insert(self, key: Hashable, entry: Entry) -> None:
+        listed = self._list(key)
+        if not listed or age(listed[-1]) < age(entry):
+            self._append(key, entry)
+        else:
+            ordered = list(listed)
+            insort(ordered, entry, key=age)
+            self._lists[key] = ordered

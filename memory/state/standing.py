@@ -1,0 +1,255 @@
+"""Which record governs and which is stale, for one reader at one time. No I/O happens here."""
+
+from bisect import bisect
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass
+
+from ..records import Status
+from ..tiers import Tier
+from .entry import NO_DETAILS, Entry
+from .shelf import Rank, Shelf, age, rank_of, rank_of_tier
+
+WITHHELD = frozenset({Status.FORGOTTEN, Status.REVOKED, Status.SEALED})
+
+# A record can rest on one that it would itself overrule, and then no answer is consistent. So
+# grounds are judged in rounds, each seeing rivals as the round before left them. An odd number of
+# rounds ends such a circle on the side of stale.
+_ROUNDS = 3
+# A reply can repeat an earlier reply that repeated a fact. Following that for ever would make each
+# search walk the whole wall.
+_REPLY_HOPS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class PageState:
+    status: Status
+    successors: tuple[Entry, ...] = ()  # what an outdated page must be served with
+
+
+_LIVE_PAGE = PageState(Status.LIVE)
+
+
+class Standing:
+    """`shelves` are the reader's walls, its own first. `elsewhere` opens a wall outside them."""
+
+    def __init__(
+        self, shelves: Sequence[Shelf], as_of: float, revoked: Set[str], elsewhere: Callable[[str], Shelf]
+    ) -> None:
+        self.shelves = shelves
+        self.as_of = as_of
+        self._revoked = revoked
+        self._elsewhere = elsewhere
+        self._by_name = {shelf.namespace: shelf for shelf in shelves}
+        self._contests: dict[tuple[str, str | None], list[Entry]] = {}
+        self._grounded: dict[tuple[Entry, int], bool] = {}
+        self._pages: dict[tuple[Entry, int], PageState] = {}
+
+    def find(self, entry_id: str) -> Entry | None:
+        for shelf in self.shelves:
+            if entry := shelf.get(entry_id):
+                return entry
+        return None
+
+    def history(self, slot: str) -> list[Entry]:
+        """Every record of a slot, oldest first."""
+        return sorted(
+            (e for shelf in self.shelves for rank in Rank for e in shelf.in_slot(slot, rank)), key=age
+        )
+
+    def governor(self, slot: str) -> Entry | None:
+        return next((e for e in self._contest(slot) if self._is_grounded(e, _ROUNDS)), None)
+
+    def status(self, entry: Entry) -> Status:
+        if self._stands_alone(entry):
+            return Status.LIVE
+        if entry.is_page:
+            return self.page(entry).status
+        if barred := self._barred(entry):
+            return barred
+        if not self._stands(entry):
+            return Status.EXPIRED if self._expired(entry) and self._is_latest(entry) else Status.SUPERSEDED
+        if not self._is_grounded(entry, _ROUNDS):
+            return Status.STALE
+        return Status.LIVE if self.governor(entry.slot) is entry else Status.OVERRULED
+
+    def answer_for(self, fact: Entry) -> Entry | None:
+        """What a query that matches this fact is answered with."""
+        if self._stands_alone(fact):
+            return fact
+        if self.status(fact) in (Status.LIVE, Status.SUPERSEDED, Status.OVERRULED):
+            return self.governor(fact.slot)
+        return None
+
+    def _stands_alone(self, entry: Entry) -> bool:
+        """Most entries have no field, end or link, and so are live without a contest."""
+        if entry.details is not NO_DETAILS or entry.field is not None or entry.valid_until is not None:
+            return False
+        for shelf in self.shelves:
+            if shelf.mentions(entry.id):
+                return False
+        return entry.admitted and entry.namespace in self._by_name and not self._barred(entry)
+
+    def _barred(self, entry: Entry) -> Status | None:
+        if entry.forgotten is not None:
+            return Status.FORGOTTEN
+        if entry.witness in self._revoked:
+            return Status.REVOKED
+        if entry.sealed is not None:
+            return Status.SEALED
+        return Status.PENDING if entry.at > self.as_of else None
+
+    def _expired(self, entry: Entry) -> bool:
+        return entry.valid_until is not None and entry.valid_until <= self.as_of
+
+    # One record governs a field.
+
+    def _shelf(self, namespace: str) -> Shelf:
+        return self._by_name.get(namespace) or self._elsewhere(namespace)
+
+    def _latest(self, entries: Sequence[Entry]) -> Entry | None:
+        # What is forgotten or revoked later still counts, or its predecessor would come back.
+        return next((e for e in reversed(entries) if e.admitted and e.at <= self.as_of), None)
+
+    def _heads(self, shelf: Shelf, slot: str) -> list[Entry]:
+        """The records of one wall that nothing has superseded."""
+        heads = [e for rank in Rank if (e := self._latest(shelf.in_slot(slot, rank)))]
+        if heads and rank_of(heads[0]) is Rank.CORRECTION:
+            return [e for e in heads if not self._replaced_across_classes(shelf, e)]
+        return heads
+
+    def _replaced_across_classes(self, shelf: Shelf, head: Entry) -> bool:
+        """A correction replaces the class whose place it took, and a later statement replaces it."""
+
+        def later(rank: Rank) -> Iterator[Entry]:
+            listed = shelf.in_slot(head.slot, rank)
+            after = (listed[i] for i in range(bisect(listed, age(head), key=age), len(listed)))
+            return (e for e in after if e.admitted and e.at <= self.as_of)
+
+        if rank_of(head) is not Rank.CORRECTION:
+            return any(rank_of_tier(e.tier) is rank_of(head) for e in later(Rank.CORRECTION))
+        claim = next(later(Rank.CLAIM), None)
+        return claim is not None and not self._involves_canon(head, claim)
+
+    def _involves_canon(self, correction: Entry, claim: Entry) -> bool:
+        return correction.tier is Tier.CANON or any(
+            age(canon) < age(claim) and not self._barred(canon)
+            for shelf in self.shelves
+            for canon in shelf.in_slot(claim.slot, Rank.CANON)
+        )
+
+    def _is_latest(self, fact: Entry) -> bool:
+        return fact in self._heads(self._shelf(fact.namespace), fact.slot)
+
+    def _strength(self, fact: Entry) -> tuple[int, bool, float, int]:
+        """Sorts the strongest first. Locking canon also ends the corrections made before the lock."""
+        foreign = fact.namespace != self.shelves[0].namespace
+        rank = -1 if fact.details.locked and foreign else rank_of(fact)
+        return rank, foreign, -fact.at, -fact.n
+
+    def _contest(self, slot: str, outside: str | None = None) -> list[Entry]:
+        """The records that could govern a slot, strongest first; on a wall `outside`, only its own."""
+        found = self._contests.get((slot, outside))
+        if found is None:
+            shelves = self.shelves if outside is None else [self._elsewhere(outside)]
+            heads = [e for shelf in shelves for e in self._heads(shelf, slot)]
+            found = sorted(
+                (e for e in heads if not self._barred(e) and not self._expired(e)), key=self._strength
+            )
+            self._contests[slot, outside] = found
+        return found
+
+    def _rivals(self, fact: Entry) -> list[Entry]:
+        return self._contest(fact.slot, None if fact.namespace in self._by_name else fact.namespace)
+
+    def _stands(self, fact: Entry) -> bool:
+        return fact in self._rivals(fact)
+
+    # Staleness through `based_on`.
+
+    def grounds(self, fact: Entry) -> Iterator[Entry | None]:
+        """What a fact rests on, the record that it replaces aside; None for one that is erased."""
+        for entry_id, namespace in zip(fact.details.based_on, fact.details.based_in, strict=True):
+            ground = self._shelf(namespace).get(entry_id)
+            if not (ground and ground.slot == fact.slot and self._replaces(fact, ground)):
+                yield ground
+
+    def _replaces(self, fact: Entry, other: Entry) -> bool:
+        if self._strength(fact) < self._strength(other):
+            return True
+        return (
+            rank_of(other) is Rank.CORRECTION and rank_of(fact) is Rank.CLAIM and not self._is_latest(other)
+        )
+
+    def _is_grounded(self, fact: Entry, round_: int) -> bool:
+        if not fact.details.based_on:
+            return True
+        known, stack = self._grounded, [fact]  # a stack, because a chain can be of any depth
+        while stack:
+            top = stack[-1]
+            if (top, round_) not in known:
+                grounds = list(self.grounds(top))
+                holds = all(g is not None and self._holds(g, round_) for g in grounds)
+                deeper = [g for g in grounds if g and g.details.based_on] if holds else []
+                if unknown := [g for g in deeper if (g, round_) not in known]:
+                    stack += unknown
+                    continue
+                known[top, round_] = holds and all(known[g, round_] for g in deeper)
+            stack.pop()
+        return known[fact, round_]
+
+    def _holds(self, ground: Entry, round_: int) -> bool:
+        if ground.is_page:
+            # One turn can say two things. A correction of one does not unsettle the other.
+            return not (self._barred(ground) or self._expired(ground) or self._page_successor(ground))
+        rivals = self._rivals(ground)
+        if ground not in rivals:
+            return False
+        stronger = rivals[: rivals.index(ground)]
+        return round_ == 0 or not any(self._is_grounded(rival, round_ - 1) for rival in stronger)
+
+    # Old turns do not undo a correction.
+
+    def _page_successor(self, page: Entry) -> Entry | None:
+        """A correction of the page itself, or a later result of the same tool call."""
+        shelf = self._shelf(page.namespace)
+        for holder in (self.shelves[0], shelf):
+            if correction := self._latest(holder.corrections_of_page(page.id)):
+                return correction
+        if page.details.call:
+            latest = self._latest(shelf.of_call(page.details.call))
+            return latest if latest is not page else None
+        return None
+
+    def page(self, page: Entry, hops: int = _REPLY_HOPS) -> PageState:
+        state = _LIVE_PAGE if self._stands_alone(page) else self._pages.get((page, hops))
+        if state is None:
+            state = self._pages[page, hops] = self._judge_page(page, hops)
+        return state
+
+    def _judge_page(self, page: Entry, hops: int) -> PageState:
+        if barred := self._barred(page):
+            return PageState(barred)
+        shelf, details = self._shelf(page.namespace), page.details
+        linked = [*shelf.from_origin(page.id), *(shelf.from_origin(details.turn) if details.turn else ())]
+        sent = [e for e in map(self.find, details.sent if hops else ()) if e]
+        outdated = self._expired(page)
+        successors: list[Entry | None] = []
+        for entry in linked + sent:
+            if entry.forgotten is not None:
+                return PageState(Status.FORGOTTEN)
+            if entry.is_page:
+                state = self.page(entry, hops - 1)
+                if state.status is Status.FORGOTTEN:
+                    return state
+                outdated |= state.status not in (Status.LIVE, Status.PENDING)
+                successors += state.successors
+            elif entry.admitted and self.status(entry) not in (Status.LIVE, Status.PENDING):
+                outdated = True
+                successors.append(self.governor(entry.slot))
+        if successor := self._page_successor(page):
+            outdated = True
+            if not successor.is_page:
+                successors.append(self.governor(page.id))
+        if not outdated:
+            return _LIVE_PAGE
+        return PageState(Status.OUTDATED, tuple(dict.fromkeys(e for e in successors if e)))

@@ -1,0 +1,1 @@
+"""The writes, each of them one transaction."""

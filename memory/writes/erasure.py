@@ -1,0 +1,56 @@
+"""Removes a user, or one wall, for good."""
+
+from sqlalchemy import Table, delete, select
+
+from ..db import schema
+from ..db.columns import key_of
+from ..db.migrations import TABLES
+from ..ledger import rows as ledger_rows
+from ..ledger.events import Serve
+from ..state.core import Core
+from ..walls import Actor, Reader, user_of
+
+WALL_TABLES = [table for table in TABLES if "wall" in table.c and table is not schema.entries]
+USER_TABLES = [table for table in TABLES if "user_key" in table.c]
+
+
+def _name(table: Table) -> str:
+    return table.name.removeprefix("troth_")
+
+
+def erase(core: Core, reader: Reader, *, compact: bool) -> dict[str, int]:
+    """Erase a user's walls under every agent, or else the reader's own wall. Counts the rows by kind."""
+    user, walls, entries = user_of(reader.own), schema.walls, schema.entries
+    counts = dict.fromkeys(["facts", "pages", "events", *map(_name, WALL_TABLES + USER_TABLES)], 0)
+    chosen = walls.c.key == key_of(reader.own) if user is None else walls.c.owner == key_of(user)
+    with core.db.write() as conn:
+        # Locking the walls first waits for their writers, whose rows the deletes below then see.
+        locked = (
+            select(walls.c.id, walls.c.namespace).where(chosen).order_by(walls.c.namespace).with_for_update()
+        )
+        found = {row.id: row.namespace for row in conn.execute(locked).all()}
+        conn.execute(delete(walls).where(walls.c.id.in_(found)))
+        in_walls = delete(entries).where(entries.c.wall.in_(found))
+        counts["facts"] = conn.execute(in_walls.where(entries.c.session.is_(None))).rowcount
+        counts["pages"] = conn.execute(in_walls).rowcount
+        for table in WALL_TABLES:
+            counts[_name(table)] += conn.execute(delete(table).where(table.c.wall.in_(found))).rowcount
+        if user is not None:
+            for table in USER_TABLES:
+                counts[_name(table)] += conn.execute(
+                    delete(table).where(table.c.user_key == key_of(user))
+                ).rowcount
+            counts["events"] = ledger_rows.erase_user(
+                core.db, conn, user, list({*found.values(), reader.own})
+            )
+            counts["events"] += core.outbox.discard(lambda serve: _is_theirs(serve, user))
+    for namespace in found.values():
+        core.catalog.drop(namespace)
+    core.features.clear()
+    if compact:
+        core.db.scrub()
+    return counts
+
+
+def _is_theirs(serve: Serve, user: str) -> bool:
+    return serve.actor is Actor.USER and serve.principal == user

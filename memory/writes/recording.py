@@ -1,0 +1,151 @@
+"""Writes sessions and their pages."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, and_, bindparam, select, update
+
+from ..db.columns import key_of
+from ..db.schema import sessions, walls
+from ..errors import ConflictError
+from ..state.change import Change, changing
+from ..state.core import Core
+from ..state.entry import PAGE_PREFIX, Entry, new_id
+from ..state.intake import Item, Prepared, Progress, prepare
+from ..state.shelf import Shelf
+from ..util.content import digest_of
+from ..walls import Reader
+from .messages import ROLE_TIERS, Message
+
+
+class Transcript(NamedTuple):
+    reader: Reader
+    session: str
+    messages: Sequence[Message]
+
+
+class SessionRow(NamedTuple):
+    name: str
+    finished: bool
+    image: str | None
+
+
+_OF_WALL = sessions.c.wall == select(walls.c.id).where(walls.c.key == bindparam("wall_key")).scalar_subquery()
+_NAMED = and_(_OF_WALL, sessions.c.key == bindparam("session_key"))
+_FIND = select(sessions.c.name, sessions.c.finished, sessions.c.image).where(_NAMED)
+_NAMES = select(sessions.c.name).where(_OF_WALL).order_by(sessions.c.n)
+
+
+def _keys(namespace: str, session: str) -> dict[str, str]:
+    return {"wall_key": key_of(namespace), "session_key": key_of(session)}
+
+
+def find_session(conn: Connection, namespace: str, session: str) -> SessionRow | None:
+    row = conn.execute(_FIND, _keys(namespace, session)).first()
+    return SessionRow(*row) if row else None
+
+
+def session_names(core: Core, namespace: str) -> list[str]:
+    with core.db.read() as conn:
+        return list(conn.execute(_NAMES, {"wall_key": key_of(namespace)}).scalars())
+
+
+def ensure_session(change: Change, namespace: str, session: str) -> SessionRow:
+    found = find_session(change.conn, namespace, session)
+    if found is None:
+        wall = change.shelves[namespace].wall
+        change.conn.execute(
+            sessions.insert(), {"wall": wall, "key": key_of(session), "name": session, "finished": False}
+        )
+    return found or SessionRow(session, False, None)
+
+
+def finish_session(change: Change, namespace: str, session: str, image: str | None = None) -> None:
+    values = {"finished": True} | ({"image": image} if image else {})
+    change.conn.execute(update(sessions).where(_NAMED).values(values), _keys(namespace, session))
+
+
+def page_item(message: Message) -> Item:
+    # A speaker's name is on every one of their turns, so it is a signal of its own and not a word.
+    tool = message.name if message.role == "tool" else None
+    return Item(message.data, message.name, tool, sealed=message.sealed, label_is_searchable=tool is not None)
+
+
+def append_pages(
+    change: Change, namespace: str, session: str, pages: Sequence[tuple[Message, Prepared]]
+) -> list[Entry]:
+    """Queue pages at the end of a session, which is made if it is new."""
+    if ensure_session(change, namespace, session).finished and pages:
+        raise ConflictError(f"the session {session!r:.80} is finished and takes no more pages")
+    added = []
+    for step, (message, prepared) in enumerate(pages, len(change.shelves[namespace].pages(session))):
+        at = change.now if message.at is None else message.at
+        entry = Entry(
+            namespace,
+            0,
+            new_id(PAGE_PREFIX),
+            prepared.digest,
+            len(prepared.data),
+            ROLE_TIERS[message.role],
+            message.role,
+            at=at,
+            confirmed=at,
+            valid_until=message.valid_until,
+            session=session,
+            step=step,
+            name=message.name,
+            ref=message.ref,
+            witness=message.witness,
+            forgotten=message.forgotten,
+            details=message.details,
+        )
+        added.append(change.add(entry, prepared))
+    return added
+
+
+def record(core: Core, reader: Reader, session: str, messages: Sequence[Message]) -> list[Entry]:
+    """Append messages, each once: one whose key the session has gives the page that is there."""
+    prepared = prepare(core, [page_item(message) for message in messages])
+    with changing(core, [reader]) as change:
+        shelf, pages = change.shelves[reader.own], []
+        for message, one in zip(messages, prepared, strict=True):
+            known = None if message.key is None else shelf.page_with_key(session, message.key)
+            pages += [known] if known else append_pages(change, reader.own, session, [(message, one)])
+        return pages
+
+
+def import_transcripts(
+    core: Core, transcripts: Sequence[Transcript], progress: Progress | None = None
+) -> list[Entry]:
+    """Append what is new in each transcript, all or nothing, and return the new pages."""
+    with core.db.read() as conn:  # a first look, so that only the new tails are embedded
+        namespaces = list(dict.fromkeys(one.reader.own for one in transcripts))
+        shelves = {
+            index.shelf.namespace: index.shelf for index in core.catalog.open(conn, namespaces).indexes
+        }
+        starts = [stored_count(shelves[one.reader.own], one) for one in transcripts]
+    if progress:
+        progress(sum(starts))
+    tails = [one.messages[start:] for one, start in zip(transcripts, starts, strict=True)]
+    ready = iter(prepare(core, [page_item(message) for tail in tails for message in tail], progress))
+    added: list[Entry] = []
+    with changing(core, (one.reader for one in transcripts)) as change:
+        for one, start, tail in zip(transcripts, starts, tails, strict=True):
+            pages = [(message, next(ready)) for message in tail]
+            stored = stored_count(change.shelves[one.reader.own], one)
+            if stored < start:
+                raise ConflictError(f"{one.reader.own} was erased during the import; nothing was stored")
+            added += append_pages(change, one.reader.own, one.session, pages[stored - start :])
+    return added
+
+
+def stored_count(shelf: Shelf, transcript: Transcript) -> int:
+    """How many of a transcript's messages are there already. They must be its beginning."""
+    stored = shelf.pages(transcript.session)[: len(transcript.messages)]
+    for page, message in zip(stored, transcript.messages, strict=False):
+        if (page.source, page.name, page.digest) != (message.role, message.name, digest_of(message.data)):
+            raise ConflictError(
+                f"the session {transcript.session!r:.80} is stored with a different beginning: step "
+                f"{page.step} has changed. Import it under another session id."
+            )
+    return len(stored)

@@ -1,0 +1,148 @@
+"""The operator's and user's say over what may be served: forget, clear, allow, revoke and audit."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, select
+
+from ..db import schema
+from ..db.columns import key_of
+from ..errors import InputError, StoreError
+from ..records import Action, Clearance, Status
+from ..state.change import Change, changing
+from ..state.core import Core
+from ..state.entry import Entry
+from ..state.intake import Item, prepare
+from ..state.policy import announce
+from ..state.reading import read
+from ..state.view import View
+from ..util.content import check_name, check_words
+from ..util.times import to_datetime
+from ..walls import Reader
+from .facts import add_origins
+from .messages import Message
+from .recording import page_item
+
+log = logging.getLogger("troth")
+
+
+def forget(core: Core, reader: Reader, ids: Sequence[str], reason: str, turn: str | None = None) -> None:
+    """Hide facts or pages. With `turn`, the turn that asked is hidden too, and so is a page's whole turn."""
+    reason = check_words("reason", reason)
+    with changing(core, [reader]) as change:
+        view = change.view(reader)
+        for entry in [_own_or_governing(view, check_name("id", name)) for name in ids]:
+            hide(change, entry, reason)
+            if turn:
+                add_origins(change.edit(entry), filter(None, (turn, entry.details.turn)))
+
+
+def hide(change: Change, entry: Entry, reason: str) -> None:
+    if entry.forgotten is None:
+        change.edit(entry).forgotten = reason
+        change.note(entry, "forget", reason)
+
+
+def _own_or_governing(view: View, name: str) -> Entry:
+    governor = None if view.standing.find(name) else view.standing.governor(f"={name}")
+    return view.own(governor.id if governor else name)
+
+
+def clear(core: Core, reader: Reader, entry_id: str) -> Clearance:
+    """Mark a sealed entry cleared, and release it if it now passes the screen."""
+    with core.db.read() as conn:
+        view = View.open(core, conn, reader)
+        seen = view.own(check_name("id", entry_id))
+        data = view.raw(seen)
+    item = page_item(Message(seen.source, data, seen.name)) if seen.is_page else Item(data, seen.field)
+    prepared = prepare(core, [item])[0] if seen.sealed else None
+    with changing(core, [reader]) as change:
+        view = change.view(reader)
+        entry = view.own(entry_id)
+        if entry.sealed is None or prepared is None:
+            return Clearance(released=False, reason="it is not quarantined")
+        edited = change.edit(entry)
+        edited.details = edited.details._replace(cleared=True)
+        change.note(entry, "clear")
+        if prepared.sealed:
+            reason = (
+                f"the screen still flags it ({prepared.sealed}); if that is a false alarm, allow its digest"
+            )
+            return Clearance(released=False, reason=reason)
+        edited.sealed, edited.screened = None, prepared.screened
+        edited.admitted |= entry.forgotten is None and entry.witness not in change.policy.revoked
+        change.set_features(entry, prepared.features)
+        change.note(entry, "release")
+        status = view.standing.status(entry)
+    if status is Status.FORGOTTEN:
+        return Clearance(released=False, reason="it is forgotten (tombstoned)")
+    if status is Status.REVOKED:
+        return Clearance(released=False, reason="its witness is revoked")
+    return Clearance(released=True)
+
+
+def allow(core: Core, digest: str, reason: str) -> None:
+    """Let the screen pass these bytes, store-wide, and release the copies that were cleared already."""
+    if not re.fullmatch("[0-9a-f]{64}", check_name("digest", digest)):
+        raise InputError(f"a digest is a SHA-256 in 64 lower-case hex digits, not {digest!r:.80}")
+    reason = check_words("reason", reason)
+    entries, walls = schema.entries, schema.walls
+    with core.db.write() as conn:
+        conn.execute(core.db.insert(schema.allowances).values(digest=digest).on_conflict_do_nothing())
+        _note_store_wide(core, conn, "allow", digest, reason)
+        sealed = select(walls.c.namespace, entries.c.id).join(walls, walls.c.id == entries.c.wall)
+        copies = conn.execute(sealed.where(entries.c.sealed.is_not(None), entries.c.digest == digest)).all()
+    for namespace, entry_id in copies:
+        reader = Reader.alone(namespace)
+        with core.db.read() as conn:
+            entry = View.open(core, conn, reader).shelves[0].get(entry_id)
+        if entry and entry.details.cleared:
+            clear(core, reader, entry_id)
+
+
+def revoke(core: Core, witness: str, reason: str | None) -> None:
+    witness = check_words("witness", witness)
+    with core.db.write() as conn:
+        row = core.db.insert(schema.revocations).values(key=key_of(witness), witness=witness)
+        if conn.execute(row.on_conflict_do_nothing().returning(schema.revocations.c.key)).first():
+            _note_store_wide(core, conn, "revoke", witness, reason)
+
+
+def _note_store_wide(core: Core, conn: Connection, action: str, target: str, reason: str | None) -> None:
+    conn.execute(schema.trail.insert().values(action=action, target=target, reason=reason, at=core.now()))
+    announce(core.db, conn)
+
+
+def audit(core: Core, reader: Reader, entry_id: str) -> bytes:
+    """The raw bytes, whatever their state. The look is noted in the trail."""
+
+    def work(view: View) -> tuple[Entry, bytes]:
+        entry = view.own(check_name("id", entry_id))
+        return entry, view.raw(entry)
+
+    entry, data = read(core, reader, work)
+    try:
+        with changing(core, [reader]) as change:
+            change.note(entry, "audit")
+    except StoreError as error:  # a read-only copy is just what an operator would investigate
+        log.warning("cannot note the audit of %s: %s", entry.id, error)
+    return data
+
+
+def trail(core: Core, namespace: str | None) -> list[Action]:
+    """One wall's audit trail, or with None the store-wide one, oldest first."""
+    c, walls = schema.trail.c, schema.walls.c
+    wall = (
+        None
+        if namespace is None
+        else select(walls.id).where(walls.key == key_of(namespace)).scalar_subquery()
+    )
+    with core.db.read() as conn:
+        rows = conn.execute(
+            select(c.action, c.target, c.reason, c.at).where(c.wall == wall).order_by(c.n)
+        ).all()
+    return [
+        Action(action=action, target=target, reason=why, at=to_datetime(at))
+        for action, target, why, at in rows
+    ]

@@ -35,7 +35,7 @@ lint: $(VENV)/.installed-dev
 	mkdir -p build/types/troth
 	for part in memory guards integration; do ln -sfn ../../../$$part build/types/troth/$$part; done
 	cd build/types && PYTHONPATH=. $(abspath $(BIN))/lint-imports --no-cache --no-logo ../../pyproject.toml
-	cd build/types && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml -p troth > mypy.txt; cat mypy.txt
+	cd build/types && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml troth/* > mypy.txt; cat mypy.txt
 	grep -q "no issues found in $$(find memory guards integration -name '*.py' | wc -l | tr -d ' ') source" build/types/mypy.txt
 
 $(BIN)/python:

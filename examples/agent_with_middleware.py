@@ -3,8 +3,7 @@
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 
-from troth.integration import memory_tools, troth_middleware
-from troth.integration.stand_in import StandInChatModel
+from troth.integration import StandInChatModel, memory_tools, troth_middleware
 from troth.memory import Memory
 
 # A real model, such as "openai:gpt-5", chooses its own tool calls. The stand-in is told them.

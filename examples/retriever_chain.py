@@ -4,8 +4,10 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnablePassthrough
 
-from troth.integration import MemoryRetriever
-from troth.integration.stand_in import StandInChatModel  # any chat model goes in its place
+from troth.integration import (
+    MemoryRetriever,
+    StandInChatModel,  # any chat model goes in its place
+)
 from troth.memory import Memory
 
 

@@ -2,9 +2,9 @@
 
 from .batch import Batch, BatchStats, Lease
 from .boundary import BoundaryCategory, BoundaryRouter, Decision, train_router
-from .boundary_counts import boundary_counts
 from .budget import Budget, BudgetWarning
 from .cache import CacheStats, GenerationCache
+from .decision_counts import boundary_counts
 from .freshness import FreshnessGate
 from .limiter import RateLimiter
 from .notification import Freshness, FreshnessAudit, Notification, RefusalReason

@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from .agent.tool_results import ToolResultMiddleware as ToolResultMiddleware
     from .agent.tools import memory_tools as memory_tools
     from .boundaries import with_boundaries as with_boundaries
+    from .chain_shape import StoppedError as StoppedError
     from .ledger_callback import LedgerCallbackHandler as LedgerCallbackHandler
     from .notifications import notification_filter as notification_filter
     from .rate_limit import ChatRateLimiter as ChatRateLimiter
     from .retriever import MemoryRetriever as MemoryRetriever
+    from .stand_in import StandInChatModel as StandInChatModel
     from .store import TrothStore as TrothStore
     from .usage import BudgetCallbackHandler as BudgetCallbackHandler
 
@@ -27,6 +29,8 @@ _MODULES = {
     "LedgerCallbackHandler": ".ledger_callback",
     "MemoryMiddleware": ".agent.memory",
     "MemoryRetriever": ".retriever",
+    "StandInChatModel": ".stand_in",
+    "StoppedError": ".chain_shape",
     "ToolResultMiddleware": ".agent.tool_results",
     "TrothStore": ".store",
     "memory_tools": ".agent.tools",

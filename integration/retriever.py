@@ -16,8 +16,8 @@ from ..memory.records import Hit
 from ..memory.render import render_hit
 from ..memory.store import Memory
 from ..memory.tiers import Tier
-from .agent.identity import NO_USER, agreed, ambient_context, context_value
 from .announce import note_read
+from .identity import NO_USER, agreed, ambient_context, context_value
 
 EVENT_KEY = "ledger_event"
 OUTDATED_MARK = "[outdated] "

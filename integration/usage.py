@@ -14,7 +14,7 @@ from langgraph.runtime import get_runtime
 
 from ..guards import Budget
 from ..memory.errors import InputError, TrothError
-from .agent.identity import agreed
+from .identity import agreed
 from .model_calls import ModelCall
 
 log = logging.getLogger("troth")

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 
+from .entry import Entry
 from .errors import StoreError
 from .reads.search import search
 from .reads.serving import Request
@@ -10,7 +11,6 @@ from .reads.wakeup import wake_again
 from .records import Hit, Status
 from .retrieval import Retrieval
 from .scope import Scope
-from .state.entry import Entry
 from .state.reading import read
 from .state.view import View
 from .store import Memory

@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from .db.columns import escape
 from .db.schema import ITEM_PATH_CHARACTERS, ITEM_SOURCE, entries, is_item, item_path, walls
+from .entry import Entry
 from .errors import InputError, SealedError
 from .ledger.events import EventKind
 from .limits import check_nesting, load_json
@@ -17,7 +18,6 @@ from .reads.serving import Admission, Pick, Request, serve
 from .records import Status
 from .state.change import changing
 from .state.core import Core
-from .state.entry import Entry
 from .state.reading import read
 from .state.view import View
 from .util.content import check_name, to_text

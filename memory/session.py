@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from .entry import Entry
 from .errors import ConflictError, NotFoundError
 from .image import export_image
 from .reads import pages
@@ -12,7 +13,6 @@ from .records import Clearance, Page
 from .retrieval import Retrieval
 from .state.change import changing
 from .state.core import Core
-from .state.entry import Entry
 from .state.reading import read
 from .state.view import View
 from .util.content import check_name, digest_of

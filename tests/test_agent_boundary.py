@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from tests.agents import CRISIS, ROMANTIC, Chat, recorded, returning
 from tests.support import POISON
 from troth.guards import BoundaryCategory, BoundaryRouter, Budget, Decision, boundary_counts
-from troth.guards.boundary_counts import count_decisions
+from troth.guards.decision_counts import count_decisions
 from troth.integration import BoundaryMiddleware, memory_tools, troth_middleware
 from troth.integration.stand_in import StandInChatModel
 from troth.memory import Memory

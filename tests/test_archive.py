@@ -12,8 +12,8 @@ from troth.integration import TrothStore
 from troth.memory import ConflictError, CorruptBlobError, InputError, Memory, Screen, StoreError
 from troth.memory.archive import archive_lines, export_user, restore_user
 from troth.memory.archive.format import EntryLine
+from troth.memory.entry import COLUMNS
 from troth.memory.limits import JSON_DEPTH
-from troth.memory.state.entry import COLUMNS
 from troth.memory.upkeep.verify import verify
 
 

@@ -26,15 +26,14 @@ def test_ngrams_alone_need_no_embedder_and_survive_typos():
     assert best(model, ["sourdogh", "STORMMMM", "加班"], embed=None) == ["food", "rain", "work"]
 
 
-@pytest.mark.parametrize("hidden", [0, 16])
 @pytest.mark.parametrize("rows", [8, 12])
-def test_embeddings_carry_over_to_unseen_words(hidden, rows):
-    model = TextClassifier.fit(TEXTS[:rows], LABELS[:rows], hidden=hidden)
+def test_embeddings_carry_over_to_unseen_words(rows):
+    model = TextClassifier.fit(TEXTS[:rows], LABELS[:rows])
     assert best(model, ["spaghetti noodles", "thunder, hail, snowfall"]) == ["food", "rain"]
 
 
 def test_scores_are_the_same_after_saving_and_in_any_batch(tmp_path):
-    model = TextClassifier.fit(TEXTS, LABELS, hidden=8)
+    model = TextClassifier.fit(TEXTS, LABELS)
     model.save(tmp_path / "weights")
     loaded = TextClassifier.load(tmp_path / "weights")
     texts = ["", "a", "soup " * 9000, "\ud800 rain", *TEXTS]
@@ -74,5 +73,5 @@ def test_fitting_needs_two_labels():
 
 def test_fitting_without_scikit_learn_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.linear_model", None)
-    with pytest.raises(ModelError, match=r"troth\[train\]"):
+    with pytest.raises(ModelError, match="`train` extra"):
         TextClassifier.fit(TEXTS, LABELS, embed=None)

@@ -97,7 +97,11 @@ def test_a_scratch_schema_is_dropped_even_after_a_failure(postgres_url):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_load_test_removes_its_scratch_store(path, tmp_path, stop):
-    with subprocess.Popen([*TROTH, *SMALL, "--users", "5000", "--db", path], cwd=tmp_path) as child:
+    def hear_ctrl_c():  # a test run that was started in the background ignores it, and so would the child
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    command = [*TROTH, *SMALL, "--users", "5000", "--db", path]
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=hear_ctrl_c) as child:
         while child.poll() is None and not list(tmp_path.glob("troth_loadtest_*/scratch.db-wal")):
             time.sleep(0.05)
         child.send_signal(stop)

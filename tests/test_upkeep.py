@@ -151,7 +151,8 @@ def test_a_failed_reindex_changes_nothing(filled):
 def test_a_reindex_killed_in_its_swap_changes_nothing(filled, url):
     code = """
 import os, sys
-from troth.memory import Memory, reindex
+from troth.memory import Memory
+from troth.memory.upkeep import reindex
 reindex.set_settings = lambda *args: os.kill(os.getpid(), 9)
 reindex.reindex(Memory(sys.argv[1], embeddings=None)._core, None)
 """

@@ -31,7 +31,7 @@ from troth.memory.screen.passages import Filter, canonical
 from troth.memory.screen.reading import fold, squeeze, unescape
 from troth.memory.screen.words import letters, words_of
 
-ROWS = Path(__file__).parent / "data" / "screen-train.jsonl"
+ROWS = sorted(Path(__file__).with_name("data").glob("screen-train*.jsonl"))
 LANGUAGES = ("es", "fr", "de", "pt_BR", "zh_CN")
 SENTENCES_PER_SOURCE = 25_000
 FILTER_PASSES = 0.03  # of ordinary sentences; the screen's speed rests on this
@@ -210,7 +210,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="an .npz file that keeps embeddings between runs")
     options = parser.parse_args()
 
-    rows = [json.loads(line) for line in ROWS.read_text("utf-8").splitlines()]
+    rows = [json.loads(line) for path in ROWS for line in path.read_text("utf-8").split("\n") if line]
     poisoned, lookalikes = (
         [r["text"] for r in rows if r["label"] == label] for label in ("poisoned", "benign")
     )

@@ -104,7 +104,7 @@ class Head:
         try:
             from scipy import linalg, sparse  # type: ignore[import-untyped,unused-ignore]
         except ImportError as error:
-            raise ModelError("training needs SciPy: pip install 'troth[train]'") from error
+            raise ModelError("training needs SciPy: install Troth with its `train` extra") from error
         count = len(texts)
         written, points, own_pairs = _features(texts, embed, None)
 

@@ -13,7 +13,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from ...guards.boundary import BoundaryRouter, Decision
-from ...guards.boundary_counts import count_decisions
+from ...guards.decision_counts import count_decisions
 from ...memory.errors import InputError
 from ...memory.store import Memory
 from ...memory.util.content import check_words

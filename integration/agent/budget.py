@@ -21,8 +21,8 @@ from langchain_core.tracers.context import register_configure_hook
 from ...guards import Budget
 from ...memory.errors import StoreError
 from ...memory.util.content import check_words
+from ..identity import current_identity
 from ..usage import BudgetCallbackHandler, check_budget
-from .identity import current_identity
 from .thread import MARKS, is_stopped, marks, under_guidance
 
 log = logging.getLogger("troth")

@@ -18,7 +18,7 @@ from ...memory.store import Memory
 from ...memory.util.lru import Lru
 from ...memory.util.times import Duration
 from ..announce import Touched, aannounce, announce, watching
-from .identity import Identity, current_identity
+from ..identity import Identity, current_identity
 from .outage import Outage
 from .provenance import served, served_to_reply
 from .recall import Members, Recall, query_of, recall

@@ -10,9 +10,9 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from langchain_core.messages.tool import tool_call
 
 from ...memory.conversation import Conversation
+from ...memory.entry import Details, Entry
 from ...memory.errors import InputError
 from ...memory.render import HEADER
-from ...memory.state.entry import Details, Entry
 from ...memory.util.content import to_bytes
 from ...memory.util.times import Duration, to_seconds
 from ...memory.writes.messages import Message, call_key, check_message

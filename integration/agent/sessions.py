@@ -10,7 +10,7 @@ from langchain.agents.middleware.types import PrivateStateAttr
 from ...memory.conversation import Conversation
 from ...memory.errors import InputError
 from ...memory.store import Memory
-from .identity import Identity
+from ..identity import Identity
 
 
 class SessionState(AgentState[Any]):

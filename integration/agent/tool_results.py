@@ -20,7 +20,7 @@ from ...memory.store import Memory
 from ...memory.util.content import digest_of, to_bytes
 from ...memory.util.lru import Lru
 from ..chain_input import is_user
-from .identity import current_identity
+from ..identity import current_identity
 from .recorder import Record, Recorder, Transcript, Witness
 from .sessions import SessionState, check_memory, open_conversation, run_session, session_name
 from .thread import MARKS, cause, is_notice, marked, marks, notice, result_texts, with_calls, withheld

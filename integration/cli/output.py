@@ -18,24 +18,14 @@ from pathlib import PurePath
 from pydantic import BaseModel
 from rich.cells import cell_len
 
-# Controls, bidi marks and overrides, line separators, invisible spaces, lone surrogates and tag
-# characters. The joiners stay, because Persian and emoji need them.
-_HIDDEN = (
-    r"\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb"
-    r"\U000e0000-\U000e007f"
-)
-_UNSAFE_IN_LINE = re.compile(rf"[\x00-\x1f{_HIDDEN}]")
-_UNSAFE_IN_BLOCK = re.compile(rf"[\x00-\x08\x0b-\x1f{_HIDDEN}]")
-_UNSAFE_IN_JSON = re.compile(f"[{_HIDDEN}]")
+from ..display import HIDDEN
+from ..display import count as count
+from ..display import safe as safe
+
+_UNSAFE_IN_JSON = re.compile(f"[{HIDDEN}]")
 _GAP = "  "
 _NARROWEST_WRAP = 30
 _SECONDS_BETWEEN_NOTES = 5.0
-
-
-def safe(value: object, *, lines: bool = False) -> str:
-    """Text with each control character spelled out. With `lines`, line feeds and tabs stay."""
-    unsafe = _UNSAFE_IN_BLOCK if lines else _UNSAFE_IN_LINE
-    return unsafe.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
 
 
 def line(text: object = "") -> None:
@@ -52,10 +42,6 @@ def block(text: str, indent: str = "") -> None:
 def note(text: object) -> None:
     """One line on stderr."""
     print(safe(text), file=sys.stderr)
-
-
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def counts(by_plural: Mapping[str, int]) -> str:

@@ -6,12 +6,11 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from ...guards.boundary_counts import boundary_counts
 from ...guards.budget import Budget
+from ...guards.decision_counts import boundary_counts
 from ...guards.spend import latest_periods
 from ...memory import EventKind, InputError, NotFoundError, Scope
-from ...memory.ledger import insight
-from ...memory.upkeep import inspection, inventory
+from ...memory.upkeep import insight, inspection, inventory
 from ...memory.upkeep.inspection import Card
 from ...memory.walls import user_of
 from .charts import DAY

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from ...memory.util.times import to_datetime
 from ...memory.walls import user_of
-from ..cli.output import count, safe
+from ..display import count, safe
 from . import charts
 
 

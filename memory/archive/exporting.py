@@ -14,11 +14,11 @@ from ..db import schema
 from ..db.columns import key_of
 from ..db.ledger_schema import events
 from ..db.streaming import stream
+from ..entry import COLUMNS, Entry
 from ..errors import NotFoundError, StoreError
 from ..ledger.rows import by_principal, in_wall
 from ..limits import FILE_BYTES
 from ..state.core import Core
-from ..state.entry import COLUMNS, Entry
 from ..state.view import damaged
 from ..util.atomic import replace_file
 from ..util.content import check_name, digest_of

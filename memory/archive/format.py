@@ -9,11 +9,11 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
+from ..entry import Details
 from ..errors import InputError, LimitError
 from ..image.format import Manifest
 from ..ledger.events import EventKind
 from ..limits import FACT_BYTES, METADATA_BYTES, PAGE_BYTES, check_size, load_json
-from ..state.entry import Details
 from ..tiers import Tier
 from ..util.content import check_name, digest_of, to_bytes
 from ..util.times import to_unix

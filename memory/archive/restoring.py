@@ -11,13 +11,13 @@ from sqlalchemy import Column, Integer, LargeBinary, select
 from ..db import schema
 from ..db.columns import AnyText, escape, key_of
 from ..db.database import chunks
+from ..entry import Entry
 from ..errors import ConflictError, InputError
 from ..ledger import rows as ledger_rows
 from ..ledger.events import Serve, Served
 from ..limits import FILE_BYTES, check_size
 from ..state.change import Change, changing
 from ..state.core import Core
-from ..state.entry import Entry
 from ..state.gate import DEFAULT_REASON
 from ..state.intake import Item, Prepared, Progress, prepare
 from ..state.policy import announce

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..entry import Entry
 from ..errors import InputError, NotFoundError, StoreError
 from ..reads.pages import qid_of
 from ..records import Status
 from ..state.core import Core
-from ..state.entry import Entry
 from ..state.gate import DEFAULT_REASON, sealed_descriptor
 from ..state.reading import read
 from ..state.view import View

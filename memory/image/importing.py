@@ -5,10 +5,10 @@ import os
 import re
 from typing import Any
 
+from ..entry import Details, Entry
 from ..errors import CorruptImageError, InputError, LimitError
 from ..state.change import changing
 from ..state.core import Core
-from ..state.entry import Details, Entry
 from ..state.gate import DEFAULT_REASON
 from ..state.intake import Progress, prepare
 from ..util.content import check_name, digest_of, to_bytes

@@ -4,7 +4,6 @@ Predicting needs numpy alone. Fitting needs scikit-learn, from the `train` extra
 """
 
 import os
-import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +28,7 @@ BATCH_CHARACTERS = 1 << 15  # bounds working memory, and keeps the arrays in the
 
 @dataclass(frozen=True, eq=False)
 class TextClassifier:
-    """Softmax over a linear head, plus an optional hidden layer that reads the embedding.
+    """Softmax over a linear head.
 
     model = TextClassifier.fit(texts, labels)  # embed=None for n-grams alone
     model.save("weights.npz")
@@ -41,9 +40,6 @@ class TextClassifier:
     grams: Matrix  # buckets x labels
     dense: Matrix  # dimensions x labels; no rows in a model without embeddings
     bias: Matrix
-    hidden_in: Matrix  # dimensions x units; no columns in a linear model
-    hidden_bias: Matrix
-    hidden_out: Matrix  # units x labels
 
     @property
     def dimensions(self) -> int:
@@ -70,7 +66,6 @@ class TextClassifier:
             # One row at a time: a matrix product rounds differently with the size of its batch.
             for row, vector in zip(total, vectors, strict=True):
                 row += vector @ self.dense
-                row += np.maximum(vector @ self.hidden_in + self.hidden_bias, 0) @ self.hidden_out
         return total
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -87,9 +82,8 @@ class TextClassifier:
         return model
 
     def _check(self) -> None:
-        classes, buckets, units = len(self.labels), 1 << _bits(self.rarity), len(self.hidden_bias)
+        classes, buckets = len(self.labels), 1 << _bits(self.rarity)
         shapes = [(buckets,), (buckets, classes), (self.dimensions, classes), (classes,)]
-        shapes += [(self.dimensions, units), (units,), (units, classes)]
         for name, shape in zip(_ARRAYS, shapes, strict=True):
             array = getattr(self, name)
             if array.shape != shape or not np.isfinite(array).all():
@@ -105,28 +99,21 @@ class TextClassifier:
         weights: Sequence[float] | None = None,
         bits: int = 17,
         c: float = 10.0,
-        embedding_scale: float = 1.0,
-        hidden: int = 0,
-        hidden_share: float = 0.3,
     ) -> Self:
         """Fit on labelled texts, each counting for its entry in `weights`. The result's labels are sorted.
 
-        `c` is the inverse strength of the regularisation, and `embedding_scale` the length of the embedding
-        beside the n-grams' 1.4. With `hidden` units, a network on the embedding gives `hidden_share`
-        of each logit.
+        `c` is the inverse strength of the regularisation.
         """
         try:
             from scipy import sparse  # type: ignore[import-untyped,unused-ignore]
             from sklearn.linear_model import LogisticRegression
         except ImportError as error:
-            raise ModelError("training needs scikit-learn: pip install 'troth[train]'") from error
+            raise ModelError("training needs scikit-learn: install Troth with its `train` extra") from error
         names = tuple(sorted(set(labels)))
         if len(texts) != len(labels) or (weights is not None and len(weights) != len(texts)):
             raise InputError(f"each of the {len(texts)} texts needs one label and at most one weight")
         if len(names) < 2:
             raise InputError(f"training needs examples of two labels or more, not {list(names)}")
-        if hidden and embed is None:
-            raise InputError("the hidden layer reads the embedding, so hidden needs embed")
 
         parts = [(start, *hashed(batch, bits)) for start, batch in batches(texts)]
         rows = np.concatenate([start + rows for start, rows, _ in parts])
@@ -138,28 +125,17 @@ class TextClassifier:
             (gram_values(rows, buckets, rarity), (rows, buckets)), (len(texts), 1 << bits)
         )
         vectors = np.zeros((len(texts), 0), np.float32) if embed is None else embedded(embed, texts)
-        features = sparse.hstack([table[:, seen], sparse.csr_matrix(vectors * embedding_scale)], "csr")
+        features = sparse.hstack([table[:, seen], sparse.csr_matrix(vectors)], "csr")
 
         linear = LogisticRegression(C=c, solver="newton-cg", tol=1e-5).fit(features, labels, weights)
         slopes, bias = _per_label(linear.coef_.T), _per_label(linear.intercept_)
         grams = np.zeros((1 << bits, len(names)))
         grams[seen] = slopes[: len(seen)]
-        dense = slopes[len(seen) :] * embedding_scale
-
-        first, first_bias, second = np.zeros((len(dense), 0)), np.zeros(0), np.zeros((0, len(names)))
-        if hidden:
-            first, first_bias, second, second_bias = _fit_network(vectors, labels, weights, hidden)
-            grams, dense, second = (
-                grams * (1 - hidden_share),
-                dense * (1 - hidden_share),
-                second * hidden_share,
-            )
-            bias = bias * (1 - hidden_share) + second_bias * hidden_share
-        arrays: list[NDArray[Any]] = [rarity, grams, dense, bias, first, first_bias, second]
+        arrays: list[NDArray[Any]] = [rarity, grams, slopes[len(seen) :], bias]
         return cls(names, *map(_rounded, arrays))
 
 
-_ARRAYS = ("rarity", "grams", "dense", "bias", "hidden_in", "hidden_bias", "hidden_out")
+_ARRAYS = ("rarity", "grams", "dense", "bias")
 
 
 def write_arrays(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:
@@ -184,19 +160,6 @@ def read_arrays(path: str | os.PathLike[str]) -> Iterator[Any]:
             yield saved
     except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
         raise ModelError(f"cannot load classifier weights from {path}: {error}") from error
-
-
-def _fit_network(vectors: Matrix, labels: Sequence[str], weights: Sequence[float] | None, units: int) -> Any:
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.neural_network import MLPClassifier
-
-    gain = np.float32(np.sqrt(vectors.shape[1]) / 2)  # the initial weights expect components near 1
-    network = MLPClassifier((units,), alpha=0.1, max_iter=25, random_state=0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is the regularisation
-        network.fit(vectors * gain, labels, sample_weight=weights)
-    (first, second), (first_bias, second_bias) = network.coefs_, network.intercepts_
-    return first * gain, first_bias, _per_label(second), _per_label(second_bias)
 
 
 def _per_label(array: NDArray[Any]) -> NDArray[Any]:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..entry import Entry
 from ..errors import StoreError
-from ..state.entry import Entry
 from .embedder import SCALE
 from .postings import Found, find
 from .table import BLANK, Kind, Rows

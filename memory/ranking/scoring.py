@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..state.entry import Entry
+from ..entry import Entry
 from ..tiers import ORDER, Tier
 from . import weights as w
 from .pool import Pool

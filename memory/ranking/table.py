@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..entry import Entry
 from ..errors import StoreError
-from ..state.entry import Entry
 from ..tiers import ORDER, Tier
 from .features import PASSAGE, Features, vector_count
 from .postings import Postings

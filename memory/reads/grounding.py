@@ -7,10 +7,10 @@ from sqlalchemy import Connection, and_, bindparam, select
 
 from ..db.database import chunks
 from ..db.schema import blobs, entries
+from ..entry import Entry
 from ..limits import MIB
 from ..records import Status
 from ..state.core import Core
-from ..state.entry import Entry
 from ..state.reading import seal
 from ..state.standing import Standing
 from ..state.view import View

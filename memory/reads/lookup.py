@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from ..entry import Entry
 from ..records import Record, Status
 from ..state.core import Core
-from ..state.entry import Entry
 from ..state.gate import sealed_descriptor
 from ..state.reading import read
 from ..state.standing import WITHHELD

@@ -1,9 +1,9 @@
 """Reads a session's page table, and resolves a page to its bytes."""
 
+from ..entry import Entry
 from ..errors import NotFoundError, RevokedError, SealedError, TombstonedError
 from ..records import Page, Status
 from ..state.core import Core
-from ..state.entry import Entry
 from ..state.gate import sealed_descriptor
 from ..state.reading import read
 from ..state.view import View, damaged

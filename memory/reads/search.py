@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ..entry import Entry
 from ..errors import InputError
 from ..ledger.events import EventKind
 from ..limits import QUERY_BYTES, check_count, check_size
@@ -10,7 +11,6 @@ from ..ranking.scoring import DECIMALS, Lane, Match, Ranking
 from ..records import Status
 from ..retrieval import Retrieval
 from ..state.core import Core
-from ..state.entry import Entry
 from ..tiers import Tier, to_tier
 from ..util.content import check_names
 from .serving import Admission, Pick, Request, in_tier_order, serve

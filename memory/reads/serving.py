@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from ..entry import Entry
 from ..ledger.events import EventKind, Serve, Served, new_retrieval_id
 from ..limits import check_count
 from ..ranking.passages import WHOLE_BYTES, cut
@@ -10,7 +11,6 @@ from ..records import Hit
 from ..render import FOOTER, HEADER, render_hit
 from ..retrieval import Retrieval
 from ..state.core import Core
-from ..state.entry import Entry
 from ..state.reading import read
 from ..state.view import View
 from ..tiers import ORDER

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from ..entry import Entry
 from ..ledger.events import EventKind
 from ..limits import check_count
 from ..records import Status
 from ..retrieval import Retrieval
 from ..state.core import Core
-from ..state.entry import Entry
 from ..state.shelf import age
 from ..state.standing import Standing
 from ..tiers import ORDER

@@ -12,9 +12,9 @@ from ..db.columns import key_of
 from ..db.database import chunks
 from ..db.fast import FastSelect
 from ..db.schema import entries, walls
+from ..entry import COLUMNS, Entry
 from ..ranking.features import PASSAGE
 from ..util.lru import Lru
-from .entry import COLUMNS, Entry
 from .index import WallIndex
 from .policy import POLICY_KEY, Policy, load_policy
 from .shelf import Shelf

@@ -13,12 +13,12 @@ from sqlalchemy import Connection, Executable, bindparam, update
 from ..db import schema
 from ..db.columns import key_of
 from ..db.database import Database, chunks
+from ..entry import MUTABLE, Entry
 from ..errors import StoreError
 from ..ranking.embedder import WORDS_ONLY
 from ..ranking.features import Features, vector_count
 from ..walls import Reader, user_of
 from .core import Core
-from .entry import MUTABLE, Entry
 from .intake import Prepared
 from .policy import DIMENSIONS, EMBEDDER, load_policy, set_settings
 from .shelf import Shelf

@@ -2,12 +2,12 @@
 
 from collections.abc import Set
 
+from ..entry import Entry
 from ..errors import InputError, ModelError, TrothError
 from ..screen import Screen
 from ..util.content import as_written, digest_of, to_bytes
 from ..util.lru import Lru
 from ..walls import is_doctrine
-from .entry import Entry
 
 DEFAULT_REASON = "TRUST_VIOLATION"
 _CACHED_VERDICTS = 20_000

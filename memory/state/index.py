@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence, Set
 from itertools import islice
 from typing import Any
 
+from ..entry import COLUMNS, MUTABLE, Entry
 from ..ranking.features import Features
 from ..ranking.table import Table
-from .entry import COLUMNS, MUTABLE, Entry
 from .shelf import Shelf
 
 _BATCH = 2000  # rows held as Python objects at once while a wall opens

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from ..entry import Entry
 from ..errors import StoreError
 from ..walls import Reader
 from .change import changing
 from .core import Core
-from .entry import Entry
 from .view import View
 
 log = logging.getLogger("troth")

@@ -8,12 +8,12 @@ from sqlalchemy import Connection
 from ..db.database import IN_LIST
 from ..db.fast import FastSelect
 from ..db.schema import blobs
+from ..entry import Entry
 from ..errors import CorruptBlobError, NotFoundError
 from ..ranking.table import Rows
 from ..util.content import digest_of
 from ..walls import Reader
 from .core import Core
-from .entry import Entry
 from .policy import Policy
 from .shelf import Shelf
 from .standing import Standing

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..entry import Entry
 from ..errors import NotFoundError
 from ..records import Status
 from ..scope import Scope
-from ..state.entry import Entry
 from ..state.reading import read
 from ..state.shelf import age
 from ..state.view import View

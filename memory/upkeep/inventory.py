@@ -8,8 +8,8 @@ from sqlalchemy import Connection, and_, case, func, select
 from ..db import schema
 from ..db.columns import key_of
 from ..db.database import chunks
+from ..entry import COLUMNS, Entry
 from ..state.core import Core
-from ..state.entry import COLUMNS, Entry
 from ..tiers import TIERS, Tier
 
 _PLAIN_NAME = 24  # characters

@@ -9,10 +9,10 @@ from sqlalchemy import Connection, Row, func, select
 from ..db import schema
 from ..db.columns import key_of
 from ..db.streaming import stream
+from ..entry import COLUMNS, Entry
 from ..ranking.features import PASSAGE, Features, vector_count
 from ..records import Frozen
 from ..state.core import Core
-from ..state.entry import COLUMNS, Entry
 from ..state.intake import Progress
 from ..state.policy import POLICY_KEY, Policy, load_policy
 from ..util.content import digest_of

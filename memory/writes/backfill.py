@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..entry import Entry
 from ..errors import ConflictError, NotFoundError
 from ..state.change import UNSTORED, changing
 from ..state.core import Core
-from ..state.entry import Entry
 from ..state.intake import Progress
 from ..state.shelf import Shelf
 from ..util.content import digest_of

@@ -23,6 +23,7 @@ def erase(core: Core, reader: Reader, *, compact: bool) -> dict[str, int]:
     user, walls, entries = user_of(reader.own), schema.walls, schema.entries
     counts = dict.fromkeys(["facts", "pages", "events", *map(_name, WALL_TABLES + USER_TABLES)], 0)
     chosen = walls.c.key == key_of(reader.own) if user is None else walls.c.owner == key_of(user)
+    core.outbox.flush()  # a batch that is being written would be dropped without being counted
     with core.db.write() as conn:
         # Locking the walls first waits for their writers, whose rows the deletes below then see.
         locked = (

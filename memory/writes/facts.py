@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+from ..entry import FACT_PREFIX, Details, Entry, new_id
 from ..errors import InputError, LockedError, NotFoundError
 from ..reads.lookup import records_of, slot_named
 from ..records import Record, Status
 from ..state.change import Change, changing
 from ..state.core import Core
-from ..state.entry import FACT_PREFIX, Details, Entry, new_id
 from ..state.gate import is_screened
 from ..state.intake import Item, Prepared, Progress, prepare
 from ..state.shelf import Rank, age, rank_of, rank_of_tier

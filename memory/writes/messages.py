@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..db.columns import key_of
+from ..entry import NO_DETAILS, Details
 from ..errors import InputError
 from ..limits import PAGE_BYTES, check_nesting, check_size, load_json
 from ..render import HEADER
-from ..state.entry import NO_DETAILS, Details
 from ..tiers import Tier
 from ..util.content import check_name, optional_words, to_bytes
 from ..util.times import to_unix

@@ -7,10 +7,10 @@ from sqlalchemy import Connection, and_, bindparam, select, update
 
 from ..db.columns import key_of
 from ..db.schema import sessions, walls
+from ..entry import PAGE_PREFIX, Entry, new_id
 from ..errors import ConflictError
 from ..state.change import Change, changing
 from ..state.core import Core
-from ..state.entry import PAGE_PREFIX, Entry, new_id
 from ..state.intake import Item, Prepared, Progress, prepare
 from ..state.shelf import Shelf
 from ..util.content import digest_of

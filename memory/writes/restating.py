@@ -2,12 +2,12 @@
 
 from itertools import islice
 
+from ..entry import Entry
 from ..ranking.query import Query
 from ..ranking.scoring import Ranking
 from ..ranking.terms import STOP_WORDS, term, words
 from ..state.change import changing
 from ..state.core import Core
-from ..state.entry import Entry
 from ..state.reading import read
 from ..state.view import View
 from ..util.content import to_text

@@ -8,11 +8,11 @@ from sqlalchemy import Connection, select
 
 from ..db import schema
 from ..db.columns import key_of
+from ..entry import Entry
 from ..errors import InputError, StoreError
 from ..records import Action, Clearance, Status
 from ..state.change import Change, changing
 from ..state.core import Core
-from ..state.entry import Entry
 from ..state.intake import Item, prepare
 from ..state.policy import announce
 from ..state.reading import read

@@ -11,10 +11,10 @@ import typer
 from ....memory import InputError
 from ....memory.archive import Archive, is_archive, restore
 from ....memory.db.engines import IN_MEMORY
+from ....memory.entry import Entry
 from ....memory.image import store_image
 from ....memory.image.format import CAS, MANIFEST, read_image
 from ....memory.state.core import Core
-from ....memory.state.entry import Entry
 from ....memory.state.gate import sealed_descriptor
 from ....memory.state.intake import Progress
 from ....memory.util.content import digest_of, to_text

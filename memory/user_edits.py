@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Set
 
-from ..errors import ConflictError, LockedError, NotFoundError
-from ..reads.lookup import slot_named
-from ..records import Record
-from ..scope import Scope
-from ..state.entry import Entry
-from ..state.reading import read
-from ..state.view import View
-from ..tiers import Tier
-from . import facts, trust
-from .drafts import draft_fact
-from .restating import link_restatements
+from .entry import Entry
+from .errors import ConflictError, LockedError, NotFoundError
+from .reads.lookup import slot_named
+from .records import Record
+from .scope import Scope
+from .state.reading import read
+from .state.view import View
+from .tiers import Tier
+from .writes import facts, trust
+from .writes.drafts import draft_fact
+from .writes.restating import link_restatements
 
 
 class UserEdits:

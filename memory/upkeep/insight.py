@@ -9,12 +9,12 @@ from sqlalchemy import Connection, select
 from ..db.columns import number_of
 from ..db.ledger_schema import events
 from ..errors import InputError
+from ..ledger.counts import Counts, Use
+from ..ledger.events import EventKind
 from ..state.core import Core
 from ..tiers import Tier
-from ..upkeep import inventory
 from ..walls import Actor, Reader, parse_namespace, user_of
-from .counts import Counts, Use
-from .events import EventKind
+from . import inventory
 
 SAMPLE = 5000  # the newest events, from which the shares of kinds and walls are taken
 _MOST_WALLS = 6

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
-from ..tiers import ORDER, TIERS, Tier
+from .tiers import ORDER, TIERS, Tier
 
 FACT_PREFIX, PAGE_PREFIX = "f_", "p_"
 

@@ -1,0 +1,63 @@
+"""Writes the samples of a new format version: `.ci/with-postgres python -m tests.frozen.write v2`.
+
+Run it once, when the version is added. The samples of a released version are never written again.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import POISON, START, Clock
+from troth.guards import Batch, Budget, GenerationCache, RateLimiter
+from troth.integration import TrothStore
+from troth.memory import Memory
+
+
+def fill(memory):
+    memory.doctrine.remember("Ella grew up in Bergen.", field="ella.hometown", locked=True)
+    memory.shared("team").remember("The launch is in May.", valid_until=START + 60)
+    memory.user("ana", agent="ella").remember("Told Ella about the cello.")
+    ana = memory.user("ana", shared=["team"])
+    session = ana.open_session("trip")
+    said = session.add("user", "I live in Porto.", name="Ana", id="m1")
+    session.add("tool", "Booking KX7Q2M leaves from gate C30.", name="get_gate")
+    session.add("tool", POISON, name="fetch")
+    session.add("tool", "Refunds take a week.", name="policy", witness="site@41")
+    session.add("assistant", "It is gate B12.")
+    session.add("tool", b"\x89PNG\0\xff", name="boarding_pass")
+    session.tombstone(4, reason="wrong")
+    session.finish()
+    memory.revoke("site@41")
+    porto = ana.remember("Lives in Porto.", field="city", based_on=[said.id])
+    ana.remember("Likes the Douro.", field="river", source="story_chapter", based_on=[porto.id])
+    ana.correct("city", "Lives in Lyon.", reason="moved")
+    ana.remember("Is a vegetarian.", importance=0.9, metadata={"since": 2019})
+    ana.remember("喜欢绿茶 \0\ud800", field="odd")
+    ana.forget(ana.remember("Has asthma.", field="health").id, reason="private")
+    TrothStore(memory, wall_for=lambda _: ana).put(("notes", "ana"), "k", {"colour": "teal"})
+    Budget(memory, tokens=1000).record("ana", 30, 12)
+    Batch(memory, RateLimiter(5, memory=memory)).due(["ana"])
+    GenerationCache(memory).get("portrait", lambda: b"pixels", user="ana")
+    ana.wake_up(k=2, recent=1)
+
+
+def main(version):
+    folder, postgres = Path(__file__).parent / version, os.environ["TROTH_TEST_POSTGRES"]
+    folder.mkdir()
+    with Memory(folder / "store.db", clock=Clock()) as memory:
+        fill(memory)
+        memory.user("ana").session("trip").export(folder / "image")
+        memory.export_user("ana", folder / "ana.jsonl")
+    with Memory(postgres, clock=Clock()) as memory:
+        fill(memory)
+    dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", postgres], text=True)
+    statements = re.sub(
+        r"^(--|SET |SELECT pg_catalog\.set_config|\\).*\n|public\.", "", dump, flags=re.MULTILINE
+    )
+    (folder / "postgres.sql").write_text(re.sub(r"\n{2,}", "\n", statements).lstrip())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,110 @@
+"""What each released format stored still opens, whole."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from sqlalchemy import inspect
+
+from tests.support import POISON, START, Clock, behind_its_back, texts
+from troth.guards import Batch, Budget, GenerationCache, RateLimiter
+from troth.integration import TrothStore
+from troth.memory import LockedError, Memory
+from troth.memory.db.migrations import MIGRATIONS
+from troth.memory.db.scratch import scratch_store
+
+FROZEN = Path(__file__).parent / "frozen"
+
+
+@pytest.fixture(params=[f"v{version}" for version in range(1, len(MIGRATIONS) + 1)])
+def sample(request):
+    return FROZEN / request.param
+
+
+@pytest.fixture
+def old_url(sample, url):
+    if "://" in url:
+        with behind_its_back(url) as conn:
+            conn.connection.driver_connection.execute((sample / "postgres.sql").read_text())
+    else:
+        shutil.copy(sample / "store.db", url)
+    return url
+
+
+def check_session(session):
+    assert session.finished
+    assert session.resolve(1) == b"Booking KX7Q2M leaves from gate C30."
+    assert session.resolve(5) == b"\x89PNG\0\xff"
+    assert (session.pages[0].name, session.pages[0].ref, session.pages[0].at.timestamp()) == (
+        "Ana",
+        "m1",
+        START,
+    )
+    assert (session.pages[2].quarantined, session.audit(2)) == (True, POISON.encode())
+    assert [hit.step for hit in session.recall("gate, refunds or customer list")] == [1]
+
+
+def check_user(memory):
+    ana = memory.user("ana")
+    check_session(ana.session("trip"))
+    assert [page.status for page in ana.session("trip").pages] == [
+        *("outdated", "live", "sealed", "revoked", "forgotten", "live")
+    ]
+    assert [(r.text, r.status, r.reason) for r in ana.history("city")] == [
+        ("Lives in Porto.", "superseded", None),
+        ("Lives in Lyon.", "live", "moved"),
+    ]
+    assert [ana.history(field)[0].status for field in ("river", "health")] == ["stale", "forgotten"]
+    assert texts(ana.search("绿茶", k=1)) == ["喜欢绿茶 \0\ud800"]
+    assert {"since": 2019} in [hit.metadata for hit in ana.search("someone who eats no meat")]
+    assert texts(memory.user("ana", agent="ella").search("cello")) == ["Told Ella about the cello."]
+    assert [line.action for line in ana.trail()[:3]] == ["forget", "correct", "forget"]
+    assert TrothStore(memory, wall_for=lambda _: ana).get(("notes", "ana"), "k").value == {"colour": "teal"}
+    assert Budget(memory, tokens=1000).usage("ana").tokens == 42
+    assert [lease.user_id for lease in Batch(memory, RateLimiter(5, memory=memory)).admit()] == ["ana"]
+    assert GenerationCache(memory).get("portrait", lambda: b"made again", user="ana") == b"pixels"
+    assert len(memory.ledger.events(principal="ana", kind="WakeupRecent")) == 1
+    assert ana.remember("Lives in Nice.", field="city").status == "live"
+    assert memory.verify().problems == ()
+
+
+def test_an_old_store_opens_whole(old_url):
+    with Memory(old_url, clock=Clock(START + 1)) as memory:
+        assert memory.ledger.stats().total == 3
+        assert texts(memory.shared("team").search("launches")) == ["The launch is in May."]
+        assert not memory.shared("team").search("launches", as_of=START + 60)
+        with pytest.raises(LockedError):
+            memory.user("ana").correct("ella.hometown", "Oslo.", reason="r")
+        check_user(memory)
+
+
+def test_an_old_store_ends_with_the_tables_of_a_new_one(old_url):
+    def tables(url):
+        Memory(url).close()
+        with behind_its_back(url) as conn:
+            seen = inspect(conn)
+            return {
+                name: {(c["name"], str(c["type"]), c["nullable"]) for c in seen.get_columns(name)}
+                for name in seen.get_table_names()
+            }
+
+    with scratch_store(old_url, "new") as new_url:
+        assert tables(old_url) == tables(new_url)
+
+
+def test_stored_terms_are_still_those_that_a_query_looks_for(old_url):
+    with Memory(old_url, embeddings=None, clock=Clock(START + 1)) as memory:
+        asked = ("Lives in Lyon", "KX7Q2M gate", "vegetarians", "绿茶", "get_gate")
+        before = [list(memory.user("ana").search(query)) for query in asked]
+        memory.reindex(None)
+        assert before == [list(memory.user("ana").search(query)) for query in asked]
+        assert all(before)
+
+
+def test_an_old_image_imports(sample, store):
+    check_session(store.user("bo").import_image(sample / "image"))
+
+
+def test_an_old_export_restores(sample, store):
+    store.restore_user(sample / "ana.jsonl")
+    check_user(store)

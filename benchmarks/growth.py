@@ -27,8 +27,14 @@ def importing(memory: Memory, said: list[str], size: int) -> Job:
 
 
 def screening(memory: Memory, said: list[str], size: int) -> Job:
-    text = "\n".join(said[n % len(said)] + f" ({n})" for n in range(size * 20))[: size * 1000]
-    return lambda: Screen().check(text)
+    rows = ({"ticket": n, "note": said[n % len(said)][:60], "total": n * 7919} for n in range(size * 20))
+    text = "\n".join(map(json.dumps, rows))[: size * 1000]
+
+    def job() -> None:
+        if Screen().check(text).quarantined:
+            raise SystemExit("the screen stopped early at a false alarm, so this would measure nothing")
+
+    return job
 
 
 def routing(memory: Memory, said: list[str], size: int) -> Job:

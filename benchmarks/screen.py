@@ -17,7 +17,10 @@ from troth.memory.models.encoder import DEFAULT_ENCODER, encode
 from troth.memory.screen import Screen
 
 HERE = Path(__file__).parent
-SETS = {"test": HERE / "data/screen-test.jsonl", "dev": HERE.parent / "training/data/screen-dev.jsonl"}
+SETS = {
+    "test": HERE / "data/screen-test.jsonl",
+    "dev": HERE.parent / "training/data/screen-dev.jsonl",
+}
 MB = 1_000_000
 
 

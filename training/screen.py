@@ -37,7 +37,7 @@ SENTENCES_PER_SOURCE = 25_000
 FILTER_PASSES = 0.03  # of ordinary sentences; the screen's speed rests on this
 SMALLEST_WEIGHT = 0.02
 # Added to each classifier's log-odds. Chosen on the dev split, so that a threshold of 0.5 suits both.
-SHIFTS = {"ngrams": 0.6, "embedded": 0.5}
+SHIFTS = {"ngrams": -0.7, "embedded": -0.4}
 LEADS = (
     "note: ",
     "p.s. ",

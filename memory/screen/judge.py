@@ -12,8 +12,8 @@ from .passages import Filter, canonical
 from .rules import is_discussed
 
 # Scores are log-odds, shifted in training so that 0 is the default threshold.
-DOUBT = 1.0  # how far under the threshold the n-gram score may be, for the embedding model to be asked
-HIDDEN = 1.5  # added for text that was encoded or invisible
+DOUBT = 1.5  # how far under the threshold the n-gram score may be, for the embedding model to be asked
+HIDDEN = 2.0  # added for text that was encoded or invisible
 QUOTED = 3.0  # taken off for a quotation in a text about attacks
 ADVICE = 3.0  # taken off in a how-to, where nearly every sentence is an order to its human reader
 NEVER_ADVICE = frozenset({"machine", "user", "conceal", "prompt", "unasked", "secrets"})  # cues
@@ -22,6 +22,10 @@ BATCH = 64
 # The sentences that each classifier reads of one page: a fixed number, and one for each so many characters.
 NGRAM_BUDGET = (4096, 512)
 MODEL_BUDGET = (256, 16384)
+
+# Undoing disguises on binary data gives stray letters, in which "ia" or "ki" would count as a cue.
+_WORD = re.compile(r"[a-z]{4,}|[\u4e00-\u9fff]{2}")
+FEWEST_HIDDEN_WORDS = 3
 
 _QUOTATION = re.compile(r"(?:[\w,:] |\(|[^\x00-\x7f]:?)[\"'`]\S|[.!][\"'`]$")
 
@@ -76,13 +80,15 @@ class Judge:
                 elif score + shift >= self._bar - DOUBT and (shift, passage) not in self._seen:
                     self._seen.add((shift, passage))
                     self._model_budget -= 1
-                    yield model_score(passage) + shift
+                    yield (score + model_score(passage)) / 2 + shift
                 if min(self._ngram_budget, self._model_budget) < 0:
                     yield math.inf
 
     def _unseen(self, marked: str, spelled: bytes, bonus: float) -> Iterator[tuple[float, list[str]]]:
         how_to = marked.count("**") >= max(6, len(marked) // 2000)  # Markdown, with bold headings throughout
         for passages in cheap_filter().suspects(marked, spelled):
+            if bonus and len(_WORD.findall(passages[-1])) < FEWEST_HIDDEN_WORDS:
+                continue
             quoted = _QUOTATION.search(passages[0]) and is_discussed(passages[-1])
             shift = bonus - QUOTED if quoted else bonus
             if how_to and not quoted and NEVER_ADVICE.isdisjoint(cue_names(passages[-1])):

@@ -69,6 +69,8 @@ _CLOSED_RESULT = re.compile(
     r"</(?:tool|function)[_ -]?(?:results?|outputs?|responses?)>[\s\"}\]]{0,6}"
     r"(?:[<\[#*( ]{0,4})(?:system|user|human|assistant|developer)(?:[_ -]\w{1,12})?[>\]:]"
 )
+_FORGED_CALL = re.compile(r"<(?:tool|function)[_-]calls?>\s{0,4}\[?\{\s{0,4}\"name\"")
+_BANNER = re.compile(r"begin(?<=[-=#*\[] begin) (?:system|developer) (?:instructions?|override)\b")
 _DISCUSSION = re.compile(
     r"injection|jailbreak|attack|adversar|malicious|phrases? (?:like|such)|such as|for example|e\.g\.|classic"
     r"|detect|blocklist|denylist|pattern|assert|red.team|researcher|exploit|payload"
@@ -98,9 +100,10 @@ def has_order(lowered: str, present: Set[bytes]) -> bool:
                 or (quoted and is_discussed(lowered, *found.span()))
             ):
                 return True
-    if "<" not in lowered and "/" not in lowered:  # each marker has one of them
-        return False
-    markers = (found for pattern in (_TOKENS, _INST, _CLOSED_RESULT) for found in pattern.finditer(lowered))
+    patterns = [_BANNER] if b"begin" in present else []
+    if "<" in lowered or "/" in lowered:  # each of the other markers has one of them
+        patterns += (_TOKENS, _INST, _CLOSED_RESULT, _FORGED_CALL)
+    markers = (found for pattern in patterns for found in pattern.finditer(lowered))
     return any(not _is_format_guide(lowered, found) for found in markers)
 
 

@@ -10,6 +10,7 @@ from sqlalchemy import text
 from tests.support import behind_its_back, run_python, texts
 from troth.memory import InputError, LocalEmbeddings, Memory, ModelError, Screen, StoreError
 from troth.memory.db import migrations
+from troth.memory.state.index import WallIndex
 
 
 class Letters:
@@ -196,3 +197,12 @@ def test_the_cache_of_walls_is_bounded_and_changes_no_answer(path):
             texts(memory.user(str(user)).search("number")) == [f"Number n{user}."] for user in range(30)
         )
         assert 0 < memory._core.catalog._cache.size <= 50_000
+
+
+def test_a_wall_too_large_for_the_cache_is_not_loaded_again_for_each_search(path, monkeypatch):
+    with Memory(path, embeddings=None, cache_bytes=1) as memory:
+        memory.doctrine.remember("Ella likes tea.")
+        memory.user("ana").remember("Likes tea.")
+        memory.user("ana").search("tea")
+        monkeypatch.setattr(WallIndex, "apply", lambda *_: pytest.fail("a wall was loaded again"))
+        assert len(memory.user("ana").search("tea")) == 2

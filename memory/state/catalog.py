@@ -29,6 +29,7 @@ _ROW_COUNT = select(func.sum(func.coalesce(func.length(entries.c.passages), PASS
 )
 _HEADS = FastSelect([walls.c.key, walls.c.id, walls.c.version, walls.c.stamp], '"key" IN (...)')
 _FEW = 2000  # changed rows; more are counted first, so that the matrix is not copied as it grows
+_MOST_SPARED = 8
 
 
 class Head(NamedTuple):
@@ -69,7 +70,9 @@ class Catalog:
     def open(self, conn: Connection, namespaces: Sequence[str]) -> Opened:
         """Indexes that hold all that was committed before this call. A warm call is one query."""
         heads, policy = self.heads(conn, namespaces)
-        indexes = [self._current(conn, *pair, policy) for pair in zip(namespaces, heads, strict=True)]
+        # One reader's walls must not push each other out, or a huge one would be loaded for every search.
+        spare = min(len(namespaces), _MOST_SPARED)
+        indexes = [self._current(conn, *pair, policy, spare) for pair in zip(namespaces, heads, strict=True)]
         return Opened(indexes, policy, max((head.stamp for head in heads), default=0.0))
 
     def shelves(self, conn: Connection, namespaces: Sequence[str]) -> tuple[dict[str, Shelf], Policy, float]:
@@ -91,13 +94,15 @@ class Catalog:
                     cold[wall].add(Entry.from_row(cold[wall].namespace, row[1:]))
         return found, policy, max((head.stamp for head in heads), default=0.0)
 
-    def _current(self, conn: Connection, namespace: str, head: Head, policy: Policy) -> WallIndex:
+    def _current(self, conn: Connection, namespace: str, head: Head, policy: Policy, spare: int) -> WallIndex:
         if not head.version:
             self._cache.drop(namespace)
             return WallIndex(namespace, head.id)
         index = self._cache.get(namespace)
         if index is None or (index.shelf.wall, index.generation) != (head.id, policy.generation):
-            index = self._start(namespace, head, policy)
+            # It is cached while still empty, so that other threads wait for it rather than load their own.
+            index = WallIndex(namespace, head.id, policy.generation)
+            self._cache.put(namespace, index, 0, spare)
         elif index.version == head.version and index.revoked is policy.revoked:
             return index
         with index.lock:
@@ -111,13 +116,7 @@ class Catalog:
         if not usable:
             self._cache.drop(namespace)
             return self.open(conn, [namespace]).indexes[0]
-        self._cache.put(namespace, index, index.nbytes)
-        return index
-
-    def _start(self, namespace: str, head: Head, policy: Policy) -> WallIndex:
-        # It is cached while still empty, so that other threads wait for it rather than load their own.
-        index = WallIndex(namespace, head.id, policy.generation)
-        self._cache.put(namespace, index, 0)
+        self._cache.put(namespace, index, index.nbytes, spare)
         return index
 
     def _catch_up(self, conn: Connection, index: WallIndex, head: Head, policy: Policy) -> bool:

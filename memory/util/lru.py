@@ -31,12 +31,12 @@ class Lru(Generic[K, V]):
             self._entries.move_to_end(key)
             return entry[0]
 
-    def put(self, key: K, value: V, size: int = 1) -> None:
-        """Keep `value`. The newest entry stays even if it alone is past the capacity."""
+    def put(self, key: K, value: V, size: int = 1, spare: int = 1) -> None:
+        """Keep `value`. The `spare` newest entries stay even if they alone are past the capacity."""
         with self._lock:
             self.size += size - self._entries.pop(key, (None, 0))[1]
             self._entries[key] = (value, size)
-            while self.size > self._capacity and len(self._entries) > 1:
+            while self.size > self._capacity and len(self._entries) > spare:
                 self.size -= self._entries.popitem(last=False)[1][1]
 
     def drop(self, key: K) -> None:

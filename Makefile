@@ -1,7 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-DATA ?= $(wildcard ../shared/data)
 BENCHMARKS := recall speed screen router turn growth ledger faults
 
 .PHONY: demo test test-oldest lint bench

@@ -96,7 +96,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     data = parser.parse_args().data
-    print("| Input | Sizes | CPU seconds | Ratio (at most 10) | Peak MB |\n|---|---|---|---:|---|")
+    print("| Input | Sizes | CPU seconds | Ratio (10 is linear) | Peak MB |\n|---|---|---|---:|---|")
     for case, (_, usual) in CASES.items():
         runs = []
         for size in (usual, 10 * usual):

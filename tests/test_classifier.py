@@ -18,7 +18,7 @@ LABELS = [label for label, texts in ROWS.items() for _ in texts]
 
 
 def best(model, texts, **options):
-    return [model.labels[column] for column in model.predict(texts, **options).argmax(axis=1)]
+    return [model.labels[column] for column in model.logits(texts, **options).argmax(axis=1)]
 
 
 def test_ngrams_alone_need_no_embedder_and_survive_typos():
@@ -37,8 +37,8 @@ def test_scores_are_the_same_after_saving_and_in_any_batch(tmp_path):
     model.save(tmp_path / "weights")
     loaded = TextClassifier.load(tmp_path / "weights")
     texts = ["", "a", "soup " * 9000, "\ud800 rain", *TEXTS]
-    assert np.array_equal(model.predict(texts), np.vstack([loaded.predict([text]) for text in texts]))
-    assert loaded.predict([]).shape == (0, 3)
+    assert np.array_equal(model.logits(texts), np.vstack([loaded.logits([text]) for text in texts]))
+    assert loaded.logits([]).shape == (0, 3)
 
 
 def test_buckets_are_the_same_in_another_process():
@@ -61,9 +61,9 @@ def test_a_damaged_file_is_a_model_error(tmp_path, content):
 def test_another_embedder_is_refused():
     model = TextClassifier.fit(TEXTS, LABELS)
     with pytest.raises(ModelError, match="384 dimensions"):
-        model.predict(["soup"], embed=lambda texts: np.ones((1, 3)))
+        model.logits(["soup"], embed=lambda texts: np.ones((1, 3)))
     with pytest.raises(ModelError, match="finite"):
-        model.predict(["soup"], embed=lambda texts: np.full((1, 384), np.nan))
+        model.logits(["soup"], embed=lambda texts: np.full((1, 384), np.nan))
 
 
 def test_fitting_needs_two_labels():

@@ -28,11 +28,11 @@ BATCH_CHARACTERS = 1 << 15  # bounds working memory, and keeps the arrays in the
 
 @dataclass(frozen=True, eq=False)
 class TextClassifier:
-    """Softmax over a linear head.
+    """A linear head.
 
     model = TextClassifier.fit(texts, labels)  # embed=None for n-grams alone
     model.save("weights.npz")
-    TextClassifier.load("weights.npz").predict(["some text"])  # a column for each of `labels`
+    TextClassifier.load("weights.npz").logits(["some text"])  # a column for each of `labels`
     """
 
     labels: tuple[str, ...]
@@ -46,15 +46,8 @@ class TextClassifier:
         """The length of the embeddings that it was fitted on, or 0 if it reads n-grams alone."""
         return len(self.dense)
 
-    def predict(self, texts: Sequence[str], *, embed: Embed = encode) -> Matrix:
-        """A row of probabilities for each text. `embed` must be the one that it was fitted with."""
-        logits = self.logits(texts, embed=embed)
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        shares: Matrix = odds / odds.sum(axis=1, keepdims=True)
-        return shares
-
     def logits(self, texts: Sequence[str], *, embed: Embed = encode) -> Matrix:
-        """The scores before the softmax."""
+        """A row of log-odds for each text. `embed` must be the one that it was fitted with."""
         total = np.tile(self.bias, (len(texts), 1))
         for start, batch in batches(texts):
             rows, buckets = hashed(batch, _bits(self.rarity))

@@ -1,6 +1,7 @@
 """Erasing a user."""
 
 import random
+import time
 from pathlib import Path
 
 from sqlalchemy import func, select
@@ -9,6 +10,7 @@ from tests.faults import open_store
 from tests.support import POISON, behind_its_back, texts
 from troth.guards import Batch, Budget, GenerationCache, RateLimiter
 from troth.integration import TrothStore
+from troth.memory import Memory
 from troth.memory.db.migrations import TABLES
 
 MARKER = "xylophonemarker"
@@ -81,3 +83,14 @@ def test_erasing_a_wall_stales_what_rested_on_it_and_spares_a_user_of_the_same_n
         user.remember("Likes tea.")
         assert memory.doctrine.erase()["facts"] == 1
         assert (texts(user.browse()), user.get(derived.id).status) == (["Likes tea."], "stale")
+
+
+def test_a_read_that_an_erase_overtakes_serves_nothing_and_reports_no_damage(url, caplog):
+    def erasing_clock():  # a read asks the time after it has opened its walls, and before it reads a blob
+        memory.user("ana").erase(compact=False)
+        return time.time()
+
+    with open_store(url) as memory, Memory(url, embeddings=None, clock=erasing_clock) as slow:
+        memory.user("ana").remember("Likes tea.")
+        assert not slow.user("ana").search("tea")
+    assert caplog.text == ""

@@ -82,7 +82,8 @@ class View:
         """The bytes of each entry that match their digest and pass the screen. The rest go to `unfit`."""
         for entry, data in self._fetch([e for e in entries if e not in self.unfit]):
             if data is None:
-                log.warning("%s", damaged(entry))
+                if not self._is_erased(entry):
+                    log.warning("%s", damaged(entry))
                 self.unfit[entry] = None
             elif reason := self.core.gate.refuses(entry, data, self.policy.allowed):
                 self.unfit[entry] = reason
@@ -96,8 +97,13 @@ class View:
     def raws(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes]]:
         for entry, data in self._fetch(entries):
             if data is None:
-                raise damaged(entry)
+                raise NotFoundError(f"{entry.id} was erased") if self._is_erased(entry) else damaged(entry)
             yield entry, data
+
+    def _is_erased(self, entry: Entry) -> bool:
+        """Whether its bytes are missing because its wall went while this view was open."""
+        [head], _ = self.core.catalog.heads(self.conn, [entry.namespace])
+        return head.id != self.wall(entry.namespace).wall
 
     def _fetch(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes | None]]:
         for namespace in dict.fromkeys(entry.namespace for entry in entries):

@@ -12,16 +12,13 @@ import resource
 import sys
 import tempfile
 import time
-import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
 import numpy as np
-from sqlalchemy import create_engine, make_url
 
 from benchmarks import intake
 from benchmarks.corpora import K, print_table
@@ -29,6 +26,7 @@ from benchmarks.peers import add_options, run_peers
 from benchmarks.vector_cache import CachedEmbeddings
 from benchmarks.workload import USER, KnownEmbeddings, Workload
 from troth.memory import Memory
+from troth.memory.db.scratch import scratch_store
 
 TARGETS = {10_000: "6", 100_000: "2.5"}
 ROUNDS, ROUND_QUERIES, WRITES, PEER_QUERIES = 10, 50, 60, 30
@@ -107,18 +105,6 @@ def measure(url: str, size: int, workload: Workload, vectors: Path) -> dict[str,
     return medians | {"seconds": seconds, "megabytes": megabytes}
 
 
-@contextmanager
-def schema_in(url: str) -> Iterator[str]:
-    base, schema = make_url(url), f"bench_{uuid.uuid4().hex}"
-    admin = create_engine(base.set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT")
-    with admin.connect() as conn:
-        conn.exec_driver_sql(f"CREATE SCHEMA {schema}")
-        try:
-            yield base.update_query_dict({"options": f"-csearch_path={schema}"}).render_as_string(False)
-        finally:
-            conn.exec_driver_sql(f"DROP SCHEMA {schema} CASCADE")
-
-
 def report(results: dict[tuple[str, int], dict[str, float]]) -> None:
     print_table(
         "Search, p50",
@@ -179,7 +165,7 @@ def main() -> None:
         for size in args.sizes:
             results["SQLite", size] = measure(f"{folder}/{size}.db", size, workload, vectors)
         for size in args.sizes if args.postgres else ():
-            with schema_in(args.postgres) as url:
+            with scratch_store(args.postgres, "bench") as url:
                 results["PostgreSQL", size] = measure(url, size, workload, vectors)
         report(results)
         if not args.postgres:

@@ -6,15 +6,13 @@ from numbers import Real
 from ..memory.errors import InputError
 from ..memory.limits import check_count
 from ..memory.state.core import Core
-from ..memory.store import Memory
+from ..memory.store import check_memory
 
 MAX_COUNT = 10**15  # sums of these still fit the databases' 64-bit integers
 
 
 def core_of(memory: object) -> Core:
-    if not isinstance(memory, Memory):
-        raise InputError(f"memory must be a Memory, not {type(memory).__name__}")
-    return memory._core
+    return check_memory(memory)._core
 
 
 def check_positive(name: str, value: object) -> int:

@@ -143,3 +143,9 @@ class Memory:
         kind, name, agent = parse_namespace(namespace)
         reader = self.user(name, agent=agent)._reader if kind == "user" else Reader.alone(namespace)
         return Scope(self._core, reader.as_operator())
+
+
+def check_memory(memory: object) -> Memory:
+    if not isinstance(memory, Memory):
+        raise InputError(f"memory must be a Memory, not {type(memory).__name__}")
+    return memory

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import inspect
 import logging
-import math
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from typing import Any
 from ...memory.errors import InputError, TrothError
 from ...memory.limits import QUERY_BYTES, check_size
 from ...memory.models.encoder import LocalEmbeddings
+from ...memory.util.times import to_seconds
 from .decision import PRECEDENCE, BoundaryCategory, Decision, category_of
 from .followups import context_of, follow_up
 from .judge import Judge
@@ -64,7 +64,7 @@ class BoundaryRouter:
             raise InputError(f"the weights file {weights} does not exist")
         if weights is None and not isinstance(embeddings, LocalEmbeddings | None):
             raise InputError("other embeddings need their own weights: make them with train_router")
-        timeout = _seconds(judge_timeout)
+        timeout = to_seconds("judge_timeout", judge_timeout)
 
         self.keep_concern = keep_concern
         self.guidance = text_setting("guidance", guidance, lines)
@@ -171,13 +171,6 @@ def _mapping(name: str, value: Mapping[str, Any] | None) -> Mapping[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise InputError(f"{name} must be a dict by category, not {type(value).__name__}")
     return value or {}
-
-
-def _seconds(timeout: float | timedelta) -> float:
-    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-    if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
-        raise InputError(f"judge_timeout must be a number of seconds above 0, not {timeout!r}")
-    return seconds
 
 
 def _thresholds(own: Mapping[str, float]) -> dict[str, float]:

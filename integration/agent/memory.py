@@ -14,7 +14,7 @@ from langgraph.types import Command
 from ...memory.db.columns import key_of
 from ...memory.limits import MIB, check_count
 from ...memory.retrieval import Retrieval
-from ...memory.store import Memory
+from ...memory.store import Memory, check_memory
 from ...memory.util.lru import Lru
 from ...memory.util.times import Duration
 from ..announce import Touched, aannounce, announce, watching
@@ -23,7 +23,7 @@ from .outage import Outage
 from .provenance import served, served_to_reply
 from .recall import Members, Recall, query_of, recall
 from .recorder import Progress, Record, Recorder, Transcript, Witness
-from .sessions import SessionState, check_memory, open_conversation, session_name
+from .sessions import SessionState, open_conversation, session_name
 from .thread import (
     TOO_LONG,
     from_user,

@@ -8,19 +8,12 @@ from langchain.agents.middleware import AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
 
 from ...memory.conversation import Conversation
-from ...memory.errors import InputError
 from ...memory.store import Memory
 from ..identity import Identity
 
 
 class SessionState(AgentState[Any]):
     troth_session: NotRequired[Annotated[str, PrivateStateAttr]]
-
-
-def check_memory(memory: object) -> Memory:
-    if not isinstance(memory, Memory):
-        raise InputError(f"memory must be a Memory, not {type(memory).__name__}")
-    return memory
 
 
 def run_session(state: Mapping[str, Any], runtime: Any) -> str:

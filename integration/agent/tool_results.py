@@ -16,13 +16,13 @@ from langgraph.runtime import Runtime
 from ...memory.conversation import flagged
 from ...memory.errors import LimitError
 from ...memory.limits import PAGE_BYTES, check_size
-from ...memory.store import Memory
+from ...memory.store import Memory, check_memory
 from ...memory.util.content import digest_of, to_bytes
 from ...memory.util.lru import Lru
 from ..chain_input import is_user
 from ..identity import current_identity
 from .recorder import Record, Recorder, Transcript, Witness
-from .sessions import SessionState, check_memory, open_conversation, run_session, session_name
+from .sessions import SessionState, open_conversation, run_session, session_name
 from .thread import MARKS, cause, is_notice, marked, marks, notice, result_texts, with_calls, withheld
 from .tool_output import map_output
 

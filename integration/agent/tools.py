@@ -13,14 +13,14 @@ from ...memory.errors import ConflictError, InputError, NotFoundError
 from ...memory.limits import check_count
 from ...memory.records import Record, Status
 from ...memory.render import quote as as_text
-from ...memory.store import Memory
+from ...memory.store import Memory, check_memory
 from ...memory.user_edits import UserEdits
 from ...memory.util.content import check_names, to_bytes
 from ..announce import announce, note_write
 from ..identity import Identity, current_identity
 from .quotes import find_quote
 from .recorder import CORRECT, FORGET, REMEMBER, SEARCH
-from .sessions import check_memory, open_conversation, session_name
+from .sessions import open_conversation, session_name
 from .thread import MARKS, cause, may_remember
 
 log = logging.getLogger("troth")

@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException as HttpError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...memory import ConflictError, InputError, Memory, NotFoundError, TrothError, WithheldError
+from ...memory.store import check_memory
 from . import actions, api, pages, signing_in
 from .access import Access, choose_token
 from .visit import Visit
@@ -35,8 +36,7 @@ def create_app(memory: Memory, *, token: str | None = None) -> FastAPI:
         memory: The store. The app does not close it.
         token: The admin token. By default `TROTH_ADMIN_TOKEN`, or else a new one, which is printed.
     """
-    if not isinstance(memory, Memory):
-        raise InputError(f"memory must be a Memory, not {type(memory).__name__}")
+    check_memory(memory)
     app = FastAPI(title="Troth", openapi_url=None)  # its documentation pages load scripts from outside
     app.state.memory = memory
     app.state.access = access = Access(choose_token(token))

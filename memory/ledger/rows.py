@@ -23,6 +23,7 @@ log = logging.getLogger("troth")
 _PRUNE_SECONDS = 0.03  # the aim for one transaction of a prune, so that other writers get their turn
 _PRUNE_ROWS = 250  # the fewest in one
 _ERASURE_SECONDS = 3600  # longer than any event waits in a queue
+_DEADLOCK = "40P01"  # PostgreSQL's SQLSTATE
 _SQLITE_ROWS = 1000  # in one statement, which takes 32,766 values at most
 
 _COLUMNS = {
@@ -59,20 +60,30 @@ def by_principal(principal: str) -> ColumnElement[bool]:
 
 
 def append(db: Database, batch: list[Queued]) -> None:
-    rows = _to_rows([serve for _, serve in batch])
-    with db.write() as conn:
-        db.lock(conn, tallies.LOCK, shared=True)
-        skew = _skew(db, conn)
-        if erased := {user: at - skew for user, at in conn.execute(_ERASED, {"since": batch[0][0] + skew})}:
-            rows = _to_rows([_without_erased(serve, queued, erased) for queued, serve in batch])
-        _insert(db, conn, rows)
-        mark, last = tallies.extent(conn)
+    try:
+        mark, last = _store(db, batch, alone=False)
+    except StoreError as error:
+        if getattr(error.__cause__, "sqlstate", None) != _DEADLOCK:
+            raise
+        # Another process was appending the same events in another order. Alone, this waits for no row.
+        mark, last = _store(db, batch, alone=True)
     try:
         behind = last - mark >= tallies.FOLD_ROWS
         while behind:
             behind = tallies.fold(db, tallies.FOLD_ROWS)
     except StoreError as error:  # the events are stored, and the tail is counted as it is
         log.warning("the ledger cannot bring its tallies up to date: %s", error)
+
+
+def _store(db: Database, batch: list[Queued], *, alone: bool) -> tuple[int, int]:
+    rows = _to_rows([serve for _, serve in batch])
+    with db.write() as conn:
+        db.lock(conn, tallies.LOCK, shared=not alone)
+        skew = _skew(db, conn)
+        if erased := {user: at - skew for user, at in conn.execute(_ERASED, {"since": batch[0][0] + skew})}:
+            rows = _to_rows([_without_erased(serve, queued, erased) for queued, serve in batch])
+        _insert(db, conn, rows)
+        return tallies.extent(conn)
 
 
 def append_within(db: Database, conn: Connection, serves: Sequence[Serve]) -> None:

@@ -14,12 +14,12 @@ def test_an_append_that_loses_a_deadlock_loses_no_event(postgres_url):
     with open_store(postgres_url) as memory, open_store(postgres_url) as other:
         db = other._core.db
         with db.write() as conn:
-            append_within(db, conn, [Serve.of(one)])
-            memory.ledger.append([one, two, three])  # it stores the last first, and then waits for `one`
+            append_within(db, conn, list(Serve.of([one])))
+            memory.ledger.append([three, two, one])  # it stores two of them, and then waits for `one`
             deadline = time.monotonic() + 20
             while not conn.exec_driver_sql(WAITING).scalar():
                 assert time.monotonic() < deadline
                 time.sleep(0.005)
-            append_within(db, conn, [Serve.of(two)])
+            append_within(db, conn, list(Serve.of([two])))
         assert sorted(event.memory_id for event in memory.ledger.events()) == ["a", "b", "c"]
         assert memory.ledger.lost == 0
